@@ -95,11 +95,10 @@ def _returns(log: StepLog) -> _Returns | None:
     return _Returns(least.clip(*task.return_range), most.clip(*task.return_range), len(last))
 
 
-def _logged_interval(log: StepLog, delta: float) -> tuple[float, float]:
+def _logged_interval(log: StepLog, returns: _Returns | None, delta: float) -> tuple[float, float]:
     """Bound the logger's value by its own returns. This assumes nothing of the states."""
     task = log.task
     low, high = task.return_range
-    returns = _returns(log)
     if returns is None or low == high:
         return low, high
     level = delta * LOGGER_SHARE
@@ -117,9 +116,8 @@ def _logged_interval(log: StepLog, delta: float) -> tuple[float, float]:
     return low + span * max(above, 0.0), high - span * max(below, 0.0)
 
 
-def _logging_value(log: StepLog, linear: LinearClass | None) -> float:
+def _logging_value(log: StepLog, returns: _Returns | None, linear: LinearClass | None) -> float:
     """Return the log's mean return or, if some returns are not whole, the fitted model's."""
-    returns = _returns(log)
     if returns is not None and not log.task.infinite and (returns.least == returns.most).all():
         return float(returns.least.mean())
     return fitted_value(log, backup_of(log, linear), logging_policy(log))
@@ -219,7 +217,8 @@ def offline_policy(
     delta = checks.failure_probability(delta)
     checks.one_of("objective", objective, ("improve", "lower-bound"))
     log, linear = _checked(read_steps(data, task, **reading), function_class)
-    logging_value = _logging_value(log, linear)
+    returns = _returns(log)
+    logging_value = _logging_value(log, returns, linear)
     share = delta / 2 if objective == "improve" and linear is not None else delta
     found = None
     # A linear class gives its best candidate a far narrower interval than any other policy.
@@ -233,7 +232,7 @@ def offline_policy(
         found = _evaluated(log, linear, improved_policy(log, linear), share, uniform=True)
         found = found._replace(method=f"{found.method}, improved from the logged behaviour")
         gain = held_out_gain(log, linear, partial(improved_policy, linear=linear))
-    logged = _logged_interval(log, delta)
+    logged = _logged_interval(log, returns, delta)
     return report(log, found, delta, logging_value + gain, logging_value, logged)
 
 
@@ -314,8 +313,10 @@ def offline_value(
     if found.method == "linear" and not prespecified:
         remedy = "If the policy was chosen without this log, --prespecified narrows the interval."
     estimate = fitted_value(log, backup_of(log, linear), policy)
-    logged = _logged_interval(log, delta)
-    return report(log, found, delta, estimate, _logging_value(log, linear), logged, remedy)
+    returns = _returns(log)
+    logging_value = _logging_value(log, returns, linear)
+    logged = _logged_interval(log, returns, delta)
+    return report(log, found, delta, estimate, logging_value, logged, remedy)
 
 
 def _checked(
