@@ -141,7 +141,8 @@ def _split_rows(columns: Columns, rewards: FloatArray, counts: FloatArray) -> Co
 
 def with_bernoulli(columns: Columns, rng: np.random.Generator) -> Columns:
     """Pay 1 for each step with the probability in its row, and otherwise 0."""
-    chance, count = columns[3], columns[5]
+    chance = columns[3]
+    count = columns[5]
     won = rng.binomial(count.astype(np.int64), chance)
     rewards = np.tile([0.0, 1.0], (len(count), 1))
     return _split_rows(columns, rewards, np.column_stack([count - won, won]))

@@ -55,19 +55,23 @@ def least_misfit(
 def _unmet(models: ModelSet, env: Any) -> tuple[str, ...]:
     if not isinstance(env, TabularMDP):
         return ()  # The family is then the user's declaration, which the set tests on its data.
-    table, true, estimation = models.table, env.outcomes, models.estimation
+    table = models.table
+    true = env.outcomes
+    estimation = models.estimation
     n_pairs = env.n_states * env.n_actions
     rows = np.repeat(np.arange(len(true.offsets) - 1), np.diff(true.offsets))
     entries, possible = models.entries(rows % n_pairs, true.next_state)
     if (true.probability[~possible] > 0).any():
         return ("The environment has a transition that no member of the ParametricModel allows.",)
-    size, layers = len(table.chance), (len(true.offsets) - 1) // n_pairs
+    size = len(table.chance)
+    layers = (len(true.offsets) - 1) // n_pairs
     places = rows // n_pairs * size + entries
     chances = np.bincount(places, true.probability, layers * size)
     groups, member = np.unique(places - entries + models.payers[entries], return_inverse=True)
     masses = np.bincount(member, true.probability)
     means = np.bincount(member, true.probability * true.reward) / np.maximum(masses, 1e-300)
-    payers, unit = groups % size, float(np.ptp(env.task.reward_range)) or 1.0
+    payers = groups % size
+    unit = float(np.ptp(env.task.reward_range)) or 1.0
     unknown = (table.reward[payers] != KNOWN) & (masses > 0)
     known = (table.reward[payers] == KNOWN) & (masses > 0)
     if np.abs(means - table.known_reward[payers])[known].max(initial=0.0) > TOLERANCE * unit:
@@ -100,7 +104,8 @@ def _parametric_model(
     if unmet := _unmet(models, env):
         return Guarantee(unmet=unmet)
     promise = by_optimism(agent)
-    by_returns, returns = promise.data_bound, promise.returns
+    by_returns = promise.data_bound
+    returns = promise.returns
     if not isinstance(agent, OPERA) or by_returns is None or returns is None:
         return promise
     earlier = agent.completed_rounds

@@ -179,14 +179,17 @@ def _multiply(form: FloatArray, x: FloatArray, y: FloatArray) -> None:
     form[CENTER] = x[CENTER] * y[CENTER] + shift
     form[ERROR] += spread - saved
     # Where the ranges are narrower than the affine parts, it pays to expand about their middles.
-    x_middle, y_middle = x[LOW] / 2 + x[HIGH] / 2, y[LOW] / 2 + y[HIGH] / 2
+    x_middle = x[LOW] / 2 + x[HIGH] / 2
+    y_middle = y[LOW] / 2 + y[HIGH] / 2
     corner = (x[HIGH] - x[LOW]) * (y[HIGH] - y[LOW]) / 4
     if abs(y_middle) * x[ERROR] + abs(x_middle) * y[ERROR] + corner < form[ERROR]:
         size = _combine(form, y_middle, x, x_middle, y)
         form[CENTER] -= x_middle * y_middle
         form[ERROR] += corner
-    a, b = _times(x[LOW], y[LOW]), _times(x[LOW], y[HIGH])
-    c, d = _times(x[HIGH], y[LOW]), _times(x[HIGH], y[HIGH])
+    a = _times(x[LOW], y[LOW])
+    b = _times(x[LOW], y[HIGH])
+    c = _times(x[HIGH], y[LOW])
+    d = _times(x[HIGH], y[HIGH])
     _finish(form, min(min(a, b), min(c, d)), max(max(a, b), max(c, d)), size + spread)
 
 
@@ -302,9 +305,13 @@ def enclose_nodes(
     """
     undefined = np.zeros(len(nodes), np.bool_)  # Whether a node may be NaN somewhere in the cell.
     for node in range(len(nodes)):
-        operation, number, form = nodes[node, 0], numbers[node], forms[node]
+        operation = nodes[node, 0]
+        number = numbers[node]
+        form = forms[node]
         first, second, third = nodes[node, 1], nodes[node, 2], nodes[node, 3]
-        x, y, z = forms[first], forms[second], forms[third]
+        x = forms[first]
+        y = forms[second]
+        z = forms[third]
         if operation == CONSTANT:
             _set_interval(form, number, number)
             undefined[node] = math.isnan(number)
@@ -343,19 +350,24 @@ def limit_operands(
     Bisection finds how much can be cut from each end of an operand's range, because the node
     would be outside its limits there. A node with a limit is not NaN, so its operands are not.
     """
-    pair, result = np.empty((2, SLOPES)), np.empty(SLOPES)
+    pair = np.empty((2, SLOPES))
+    result = np.empty(SLOPES)
     for node in range(len(nodes) - 1, -1, -1):
-        operation, least, most = nodes[node, 0], limits[node, 0], limits[node, 1]
+        operation = nodes[node, 0]
+        least = limits[node, 0]
+        most = limits[node, 1]
         binary = operation in (ADD, MULTIPLY)
         if not (binary or operation >= POWER) or (least == -math.inf and most == math.inf):
             continue
         for which in range(2 if binary else 1):
-            operand, other = nodes[node, 1 + which], nodes[node, 2 - which]
+            operand = nodes[node, 1 + which]
+            other = nodes[node, 2 - which]
             if nodes[operand, 0] == CONSTANT or _infinite(forms[operand]):
                 continue
             _set_interval(pair[1 - which], forms[other, LOW], forms[other, HIGH])
             for side in range(2):
-                end, kept = forms[operand, LOW + side], forms[operand, HIGH - side]
+                end = forms[operand, LOW + side]
+                kept = forms[operand, HIGH - side]
                 cut = trial = end
                 for step in range(BISECTIONS):
                     _set_interval(pair[which], min(end, trial), max(end, trial))
@@ -378,26 +390,34 @@ def differentiate_nodes(
 ) -> None:
     """Fill `rows` with each node's value at `theta`, then its gradient if there are columns."""
     for node in range(len(nodes)):
-        operation, number = nodes[node, 0], numbers[node]
+        operation = nodes[node, 0]
+        number = numbers[node]
         first, second = nodes[node, 1], nodes[node, 2]
-        x, y = rows[first, 0], rows[second, 0]
+        x = rows[first, 0]
+        y = rows[second, 0]
         by_first = by_second = 0.0
         if operation == CONSTANT:
             value = number
         elif operation == PARAMETER:
             value = theta[int(number)]
         elif operation == ADD:
-            value, by_first, by_second = x + number * y, 1.0, number
+            value = x + number * y
+            by_first = 1.0
+            by_second = number
         elif operation == MULTIPLY:
-            value, by_first, by_second = x * y, y, x
+            value = x * y
+            by_first = y
+            by_second = x
         elif operation == POSITIVE:
             value = 1.0 if _positive(x, number) else 0.0
         elif operation == MAXIMUM:
             first = first if x >= y or x != x else second
-            value, by_first = rows[first, 0], 1.0
+            value = rows[first, 0]
+            by_first = 1.0
         elif operation == WHERE:
             first = second if x != 0 else nodes[node, 3]
-            value, by_first = rows[first, 0], 1.0
+            value = rows[first, 0]
+            by_first = 1.0
         else:
             value, by_first = _curve(operation, x, number)
         rows[node, 0] = value

@@ -102,7 +102,9 @@ class _Distribution:
     """One of SciPy's distributions, perhaps frozen at some arguments."""
 
     def __init__(self, law: Any, *args: Any, **options: Any) -> None:
-        self._law, self._args, self._options = law, args, options
+        self._law = law
+        self._args = args
+        self._options = options
 
     def __call__(self, *args: Any, **options: Any) -> "_Distribution":
         return _Distribution(self._law, *args, **options)

@@ -126,8 +126,10 @@ class Term:
     def __init__(
         self, graph: Graph, node: int, operation: int, operands: tuple["Scalar", ...]
     ) -> None:
-        self.graph, self.node = graph, node
-        self.operation, self.operands = operation, operands
+        self.graph = graph
+        self.node = node
+        self.operation = operation
+        self.operands = operands
 
     __add__ = __radd__ = _operator(np.add)
     __mul__ = __rmul__ = _operator(np.multiply)
@@ -239,7 +241,8 @@ def _elementwise(rule: Callable[..., Scalar], constant: Callable[..., Any], arit
 def _apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    name, outputs = ufunc.__name__, options.get("out", ())
+    name = ufunc.__name__
+    outputs = options.get("out", ())
     if not (outputs or method == "at" or varies(inputs)):
         return _wrapped(getattr(ufunc, method)(*map(plain, inputs), **options))
     if any(target.dtype != object for target in (inputs[:1] if method == "at" else outputs)):

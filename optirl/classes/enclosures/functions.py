@@ -78,7 +78,8 @@ def checked_bounds(bounds: ArrayLike) -> FloatArray:
 
 def probes(bounds: FloatArray) -> FloatArray:
     """Return fixed points of a box: its middle, 16 spread over it, and 16 or fewer near corners."""
-    dim, rng = len(bounds), np.random.default_rng(0)
+    dim = len(bounds)
+    rng = np.random.default_rng(0)
     every = np.array([*itertools.product((0, 1), repeat=min(dim, 4))])
     corners = np.hstack([every, rng.integers(2, size=(len(every), dim - every.shape[1]))])
     shares = np.vstack([np.full(dim, 0.5), rng.random((16, dim)), corners.clip(1e-4, 1 - 1e-4)])
@@ -195,7 +196,8 @@ class TracedFunction(EnclosedFunction):
     """
 
     def __init__(self, function: Callable[[Any], Any], bounds: FloatArray) -> None:
-        self.bounds, points = bounds, probes(bounds)
+        self.bounds = bounds
+        points = probes(bounds)
         expected = [_called(function, theta) for theta in points]  # Its own errors come first.
         try:
             traced = self._trace(function, thorough=False)
@@ -324,7 +326,9 @@ class LipschitzFunction(EnclosedFunction):
     def __init__(
         self, function: Callable[[Any], Any], bounds: FloatArray, lipschitz: float
     ) -> None:
-        self.function, self.bounds, self.lipschitz = function, bounds, lipschitz
+        self.function = function
+        self.bounds = bounds
+        self.lipschitz = lipschitz
         points = probes(bounds)
         arrays = _called(function, points[0])
         ends = np.cumsum([array.size for array in arrays])

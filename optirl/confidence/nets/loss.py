@@ -48,7 +48,8 @@ class Loss(NamedTuple):
     ) -> Self:
         """Merge the terms that share an output. `totals` are the weights times the targets."""
         keys = 2 * outputs + chances
-        weight, total = np.bincount(keys, weights), np.bincount(keys, totals)
+        weight = np.bincount(keys, weights)
+        total = np.bincount(keys, totals)
         kept = np.flatnonzero(weight)
         weights = weight[kept].astype(np.float64)
         return cls(kept // 2, kept % 2 == 1, weights, total[kept] / weights)
@@ -59,7 +60,8 @@ class Loss(NamedTuple):
 
     def expansion(self, values: FloatArray, jacobian: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the gradient in the parameters, and their Fisher information."""
-        x, slopes = values[self.outputs], jacobian[self.outputs]
+        x = values[self.outputs]
+        slopes = jacobian[self.outputs]
         variances = np.where(self.chances, np.maximum(x, 1e-100), 1.0)
         gradient = (self.weights * (x - self.targets) / variances) @ slopes
         # A chance is known no better than to one count, however small it is.
@@ -83,7 +85,8 @@ class Loss(NamedTuple):
     def minorant(self, outputs: AffineEnclosure) -> Minorant:
         """Return a convex lower bound on the loss over a cell."""
         dim = outputs.slopes.shape[1]
-        slopes, offsets = np.zeros(dim), np.empty(2 * len(self.outputs))
+        slopes = np.zeros(dim)
+        offsets = np.empty(2 * len(self.outputs))
         rows = np.empty((len(offsets), dim))
         floor, constant, count = _minorant(*self, *outputs, slopes, rows, offsets)
         return Minorant(floor, constant, slopes, rows[:count], offsets[:count])
@@ -160,9 +163,13 @@ def _minorant(
 ) -> tuple[float, float, int]:
     """Expand each term about the point of its output's range at which it is least."""
     floor = constant = size = 0.0
-    count, dim = 0, len(linear)
+    count = 0
+    dim = len(linear)
     for term in range(len(outputs)):
-        at, chance, weight, target = outputs[term], chances[term], weights[term], targets[term]
+        at = outputs[term]
+        chance = chances[term]
+        weight = weights[term]
+        target = targets[term]
         least, most = low[at], high[at]
         if chance:
             if least > 1 + PROBABILITY_TOLERANCE or most < -PROBABILITY_TOLERANCE:

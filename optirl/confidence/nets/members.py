@@ -151,7 +151,8 @@ class ParameterSet(Stateful):
 
     def loss(self) -> Loss:
         """Return the negative log likelihood of the data so far."""
-        tallies, units = self.tallies, self._units
+        tallies = self.tallies
+        units = self._units
         return Loss.pooled(
             self._outputs, tallies.chances, tallies.trials / units**2, tallies.totals / units
         )
@@ -265,7 +266,8 @@ class ParameterSet(Stateful):
 
     def parameter_intervals(self) -> FloatArray:
         """Return the least and greatest value of each parameter in the set, of shape (d, 2)."""
-        intervals, widths = self.bounds.copy(), np.ptp(self.bounds, axis=1)
+        intervals = self.bounds.copy()
+        widths = np.ptp(self.bounds, axis=1)
         if not self.tallies.trials.any():
             return intervals
         units = np.eye(len(widths), len(widths) + len(self.function.constant))

@@ -107,16 +107,21 @@ class AdaptiveNet:
         share: float,
         hull: Sequence[FloatArray] = (),
     ) -> None:
-        self.region, self.threshold = region, threshold
-        self.objective, self.backend = objective, backend
-        self.tolerance, self.share = tolerance, share
+        self.region = region
+        self.threshold = threshold
+        self.objective = objective
+        self.backend = backend
+        self.tolerance = tolerance
+        self.share = share
         self.axes = region.basis @ directions
-        self.fit, self._least = region.fit, region.least
+        self.fit = region.fit
+        self._least = region.least
         self._usual = objective.linearize(region.fit, region.function.values(region.fit))[0]
         self._ranges = region.loss.ranges(threshold, len(region.function.constant))
         self._function = region.function.limited(*self._ranges)
         self.member: FloatArray | None = None
-        self.value, self.examined = -math.inf, 0
+        self.value = -math.inf
+        self.examined = 0
         self._heap: list[tuple[float, float, int, NetCell]] = []
         self._try(region.fit)
         if region.least < threshold < math.inf:
@@ -203,7 +208,8 @@ class AdaptiveNet:
 
     def _halves(self, cell: NetCell) -> list[NetCell]:
         """Split a cell across the axis whose halving most sharpens the enclosure."""
-        sides, function = cell.high - cell.low, self.region.function
+        sides = cell.high - cell.low
+        function = self.region.function
 
         def vagueness(axis: int) -> tuple[float, float]:
             trim = sides * (np.arange(len(sides)) == axis) / 4
@@ -249,7 +255,8 @@ class AdaptiveNet:
 
     def _examine(self, cell: NetCell) -> NetCell | None:
         """Return the part of a cell that may hold members, with its bound, or None if none does."""
-        region, parameters = self.region, self.parameters(cell.low, cell.high)
+        region = self.region
+        parameters = self.parameters(cell.low, cell.high)
         if (parameters.low > parameters.high).any():
             return None
         outputs = self._function.enclose(parameters)
@@ -272,7 +279,8 @@ class AdaptiveNet:
 
     def _within_box(self, minorant: Minorant, parameters: AffineEnclosure) -> Minorant:
         """Add a steep hinge for each face of the box that cuts the cell. Members pay nothing."""
-        bounds, center = self.region.bounds, parameters.center
+        bounds = self.region.bounds
+        center = parameters.center
         faces = np.vstack([parameters.slopes, -parameters.slopes])
         gaps = np.append(bounds[:, 1] - center, center - bounds[:, 0]) + np.tile(
             parameters.error, 2
@@ -307,7 +315,8 @@ class AdaptiveNet:
         For any tilt t > 0, ``t slopes @ u <= threshold + max(t slopes @ u - minorant)`` there.
         Return the bound, the last tilt and the last maximiser, at once if it meets `target`.
         """
-        reach, point = float(np.abs(ceiling.slopes).sum()), lowest.point
+        reach = float(np.abs(ceiling.slopes).sum())
+        point = lowest.point
         bound = float(np.fmin(ceiling.high, ceiling.center + reach))
         room = self.threshold - minorant.constant
         spare = max(room + lowest.value, PROGRAM_GAP)

@@ -85,7 +85,9 @@ class LikelihoodRegion:
     def __init__(
         self, function: EnclosedFunction, loss: Loss, delta: float, starts: Iterable[FloatArray]
     ) -> None:
-        self.function, self.loss, self.delta = function, loss, delta
+        self.function = function
+        self.loss = loss
+        self.delta = delta
         self.bounds = function.bounds
         self.widths = np.ptp(self.bounds, axis=1)
         self.free = self.widths > 0
@@ -106,8 +108,10 @@ class LikelihoodRegion:
         """Find a local minimum at least `margin` inside the box, by damped Fisher scoring."""
         low, high = self.bounds[:, 0] + margin, self.bounds[:, 1] - margin
         theta = np.clip(start, low, high)
-        loss, damping = self.loss_at(theta), 1e-3
-        middle, half = (low + high) / 2, np.maximum(high - low, 1e-9 * self.widths)[self.free] / 2
+        loss = self.loss_at(theta)
+        damping = 1e-3
+        middle = (low + high) / 2
+        half = np.maximum(high - low, 1e-9 * self.widths)[self.free] / 2
         shares = half / self.widths[self.free]
         for _ in range(50):
             gradient, information = self.expansion(theta)
@@ -124,7 +128,9 @@ class LikelihoodRegion:
             trial[self.free] += half * solution.point
             trial = np.clip(trial, low, high)
             if (found := self.loss_at(trial)) < loss:
-                theta, loss, damping = trial, found, damping / 10
+                theta = trial
+                loss = found
+                damping = damping / 10
             else:
                 damping = max(10 * damping, 0.1 * float(np.linalg.norm(gradient)))
         return loss, theta
@@ -170,7 +176,8 @@ class LikelihoodRegion:
 
     def pulled_inside(self, theta: FloatArray, threshold: float) -> FloatArray:
         """Return a point between `theta` and the fit whose loss is within `threshold`."""
-        theta, room = np.clip(theta, *self.bounds.T), threshold - self.least
+        theta = np.clip(theta, *self.bounds.T)
+        room = threshold - self.least
         for _ in range(8):
             if (excess := self.loss_at(theta) - self.least) <= room:
                 return theta

@@ -35,7 +35,8 @@ class RivalTallies(Stateful):
 
     def __init__(self, chances: BoolArray) -> None:
         self.chances = chances
-        self.trials, self.totals = np.zeros(len(chances)), np.zeros(len(chances))
+        self.trials = np.zeros(len(chances))
+        self.totals = np.zeros(len(chances))
         self.scores = np.zeros((1 + len(STRENGTHS), len(chances)))
 
     def extend(self, chances: BoolArray) -> None:
@@ -55,13 +56,17 @@ class RivalTallies(Stateful):
     def add(self, trials: FloatArray, totals: FloatArray, predicted: FloatArray) -> None:
         """Count a batch, given each term's mean as `predicted` before the batch was seen."""
         at = np.flatnonzero(trials)
-        chances, new_trials, new_totals = self.chances[at], trials[at], totals[at]
+        chances = self.chances[at]
+        new_trials = trials[at]
+        new_totals = totals[at]
         means = np.nan_to_num(predicted[at])
         means[chances] = means[chances].clip(1e-6, 1.0)
         self.scores[0, at] += _losses(chances, new_trials, new_totals, means)
-        weight, mass = STRENGTHS + self.trials[at], STRENGTHS * means + self.totals[at]
+        weight = STRENGTHS + self.trials[at]
+        mass = STRENGTHS * means + self.totals[at]
         # The marginal losses under a gamma prior for a chance, and a normal one for a mean.
-        growth, after = np.log1p(new_trials / weight), mass + new_totals
+        growth = np.log1p(new_trials / weight)
+        after = mass + new_totals
         with np.errstate(invalid="ignore"):
             by_gamma = gammaln(mass) - gammaln(after) + after * growth + new_totals * np.log(weight)
         by_normal = (growth + mass**2 / weight - after**2 / (weight + new_trials)) / 2

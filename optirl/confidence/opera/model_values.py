@@ -108,7 +108,8 @@ class PolicyValues(NamedTuple):
 
     def linearize(self, theta: FloatArray, values: FloatArray) -> tuple[float, FloatArray]:
         """Return it at one member, with its gradient in the parameters and then in the outputs."""
-        table, gradient = self.table, np.zeros(len(theta) + len(values))
+        table = self.table
+        gradient = np.zeros(len(theta) + len(values))
         scratch = np.empty((table.horizon, len(table.start), table.n_actions))
         total = sum(
             weight * _evaluate(table, values, policy, scratch, weight, gradient[len(theta) :])
@@ -118,7 +119,8 @@ class PolicyValues(NamedTuple):
 
     def ceiling(self, parameters: AffineEnclosure, outputs: AffineEnclosure) -> Ceiling:
         """Bound it over a cell."""
-        table, total = self.table, np.zeros(SLOPES + outputs.slopes.shape[1])
+        table = self.table
+        total = np.zeros(SLOPES + outputs.slopes.shape[1])
         chances = table.chance_bounds(outputs)
         signs = np.sign(self.weights)
         rewards = {sign: table.reward_bounds(outputs, sign) for sign in set(signs)}
@@ -162,7 +164,8 @@ def _evaluate(
 ) -> float:
     """Return a policy's value, fill in its Q, and add `weight` times its gradient."""
     horizon, n_states, n_actions = action_values.shape
-    ahead, greedy = np.zeros((horizon + 1, n_states)), np.zeros((horizon, n_states), np.int64)
+    ahead = np.zeros((horizon + 1, n_states))
+    greedy = np.zeros((horizon, n_states), np.int64)
     paid = table.known_reward.copy()
     for entry in range(len(paid)):
         if table.reward[entry] != KNOWN:
@@ -172,7 +175,8 @@ def _evaluate(
             for action in range(n_actions):
                 if len(policy) and policy[layer, state, action] == 0:
                     continue
-                pair, total = state * n_actions + action, 0.0
+                pair = state * n_actions + action
+                total = 0.0
                 for entry in range(table.offsets[pair], table.offsets[pair + 1]):
                     later = paid[entry] + ahead[layer + 1, table.next_state[entry]]
                     total += values[table.chance[entry]] * later
@@ -181,7 +185,8 @@ def _evaluate(
                     ahead[layer, state] += policy[layer, state, action] * total
                 elif action == 0 or total > ahead[layer, state]:
                     ahead[layer, state], greedy[layer, state] = total, action
-    occupancy, value = np.zeros((horizon + 1, n_states)), 0.0
+    occupancy = np.zeros((horizon + 1, n_states))
+    value = 0.0
     for state in range(n_states):
         occupancy[0, state] = weight * table.start[state]
         value += table.start[state] * ahead[0, state]
@@ -195,7 +200,8 @@ def _evaluate(
                     continue
                 pair = state * n_actions + action
                 for entry in range(table.offsets[pair], table.offsets[pair + 1]):
-                    chance, following = table.chance[entry], table.next_state[entry]
+                    chance = table.chance[entry]
+                    following = table.next_state[entry]
                     gradient[chance] += mass * (paid[entry] + ahead[layer + 1, following])
                     occupancy[layer + 1, following] += mass * values[chance]
                     if table.reward[entry] != KNOWN:
@@ -218,15 +224,20 @@ def _back_up(
     Chances sum to 1, so that is the gain of the outcome `base`, plus each other's chance times
     its lead over that gain.
     """
-    columns, usual = len(bound), table.next_state[base]
+    columns = len(bound)
+    usual = table.next_state[base]
     for column in range(columns):
         bound[column] = rewards[base, column] + ahead[usual, column]
-    base_top, base_height = bound[TOP], bound[HEIGHT]
-    top, height, highest = base_top, base_height, base_top
+    base_top = bound[TOP]
+    base_height = bound[HEIGHT]
+    top = base_top
+    height = base_height
+    highest = base_top
     for entry in range(table.offsets[pair], table.offsets[pair + 1]):
         if entry == base:
             continue
-        following, center = table.next_state[entry], chances[entry, CENTER]
+        following = table.next_state[entry]
+        center = chances[entry, CENTER]
         gain = rewards[entry, TOP] + ahead[following, TOP]
         highest = max(highest, gain)
         top += (gain - base_top) * chances[entry, MOST if gain > base_top else LEAST]
@@ -251,7 +262,8 @@ def _back_up(
 @inline_kernel
 def _raise_to(bound: FloatArray, other: FloatArray) -> None:
     """Make `bound` hold for the greater of two values, by a secant in their difference."""
-    lead, reach = other[HEIGHT] - bound[HEIGHT], 0.0
+    lead = other[HEIGHT] - bound[HEIGHT]
+    reach = 0.0
     for column in range(SLOPES, len(bound)):
         reach += abs(other[column] - bound[column])
     bound[TOP] = max(bound[TOP], other[TOP])
@@ -279,7 +291,8 @@ def _induct(
         for state in range(len(table.start)):
             if table.earliest[state] > layer:
                 continue
-            here, best = values[layer % 2, state], 0
+            here = values[layer % 2, state]
+            best = 0
             for column in range(columns):
                 here[column] = 0.0
             for action in range(n_actions):
@@ -309,13 +322,16 @@ def _add_ceiling(
     total: FloatArray,
 ) -> None:
     """Add `weight` times a bound on a policy's value to `total`, by backward induction."""
-    n_states, n_actions, columns = len(table.start), table.n_actions, len(total)
+    n_states = len(table.start)
+    n_actions = table.n_actions
+    columns = len(total)
     likeliest = table.offsets[:-1].copy()
     for pair in range(len(likeliest)):
         for entry in range(table.offsets[pair], table.offsets[pair + 1]):
             if chances[entry, CENTER] > chances[likeliest[pair], CENTER]:
                 likeliest[pair] = entry
-    values, scratch = np.zeros((2, n_states, columns)), np.empty((n_actions, columns))
+    values = np.zeros((2, n_states, columns))
+    scratch = np.empty((n_actions, columns))
     _induct(table, chances, rewards, likeliest, policy, values, scratch)
     for state in range(n_states):
         for column in range(columns):

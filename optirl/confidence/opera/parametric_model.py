@@ -166,7 +166,8 @@ def _outcomes(estimation: ParametricModel, task: Task) -> ModelTable:
         reward = np.full(len(known), KNOWN)
     offsets = np.append(0, np.cumsum(possible.sum(axis=2)))
     following = np.nonzero(possible)[2].copy()
-    moves, starts = possible.any(axis=1), np.flatnonzero(start)
+    moves = possible.any(axis=1)
+    starts = np.flatnonzero(start)
     return ModelTable(
         offsets=offsets,
         next_state=following,
@@ -267,7 +268,8 @@ class ModelSet(ConfidenceSet):
 
     def _index_terms(self) -> None:
         """Give the loss a term for each outcome, and then one for each unknown reward."""
-        table, estimation = self.table, self.estimation
+        table = self.table
+        estimation = self.estimation
         sizes = np.diff(table.offsets)
         self._pairs = np.repeat(np.arange(len(sizes)), sizes)
         self._keys = self._pairs * len(table.start) + table.next_state
@@ -300,7 +302,8 @@ class ModelSet(ConfidenceSet):
 
     def add(self, data: Transitions) -> None:
         """Count the transitions, and test them against the known parts of the model."""
-        table, count = self.table, data.count
+        table = self.table
+        count = data.count
         pairs = data.state * table.n_actions + data.action
         entries, possible = self.entries(pairs, data.next_state)
         if not possible.all():
@@ -310,7 +313,8 @@ class ModelSet(ConfidenceSet):
                 f"{data.next_state[row]}, which no member allows"
             )
             count = count * possible
-        size, payers = len(self._keys), self.payers[entries]
+        size = len(self._keys)
+        payers = self.payers[entries]
         visits = np.bincount(pairs, count, len(table.offsets))[self._pairs]
         steps = np.bincount(payers, count, size)
         paid = np.bincount(payers, count * (data.reward - table.known_reward[payers]), size)

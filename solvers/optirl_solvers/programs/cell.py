@@ -67,12 +67,14 @@ class CellProgram:
             half_square = cp.Variable(name="half_square")
             hinges = excess >= (self.rows @ point - self.offsets) / math.sqrt(scale)
             cone = cp.SOC(half_square + 0.5, cp.hstack([excess, half_square - 0.5]))
-            objective, constraints = objective - half_square, [hinges, cone, *constraints]
+            objective = objective - half_square
+            constraints = [hinges, cone, *constraints]
         return Encoding(point=point, objective=objective, constraints=constraints, scale=scale)
 
     def solve_native(self, options: SolveOptions) -> Solution:
         """Solve by Newton's method on the coordinates that no face holds back."""
-        stopwatch, point = Stopwatch(options), np.zeros(len(self.direction))
+        stopwatch = Stopwatch(options)
+        point = np.zeros(len(self.direction))
         if options.warm_start is not None and options.warm_start.shape == point.shape:
             point[:] = options.warm_start
         value, upper = _maximize(self.direction, self.rows, self.offsets, options.gap, point)
@@ -80,7 +82,8 @@ class CellProgram:
 
     def solve_conic(self, solver: CvxpyBackend, options: SolveOptions) -> Solution:
         """Solve with a CVXPY solver, and evaluate the dual function at what it returns."""
-        stopwatch, encoding = Stopwatch(options), self.encode()
+        stopwatch = Stopwatch(options)
+        encoding = self.encode()
         guess = encoding.run(solver, stopwatch)
         point = np.zeros(len(self.direction)) if guess is None else guess.clip(-1.0, 1.0)
         candidates = [self.multipliers(point)]
@@ -143,7 +146,8 @@ def _best_length(gain: float, excess: FloatArray, rates: FloatArray, longest: fl
     """Maximise ``gain t - ½ ‖max(excess + t rates, 0)‖²`` for t up to `longest`."""
     low, high, length = 0.0, math.inf, min(1.0, longest)
     for _ in range(30):
-        slope, curvature = gain, 0.0
+        slope = gain
+        curvature = 0.0
         for row in range(len(excess)):
             if excess[row] + length * rates[row] > 0:
                 slope -= rates[row] * (excess[row] + length * rates[row])
@@ -166,10 +170,16 @@ def _maximize(
 ) -> tuple[float, float]:
     """Move `point` to the maximum. Return its value and the least dual bound that was met."""
     count, dim = rows.shape
-    excess, rates = np.empty(count), np.empty(count)
-    gradient, step, free = np.empty(dim), np.empty(dim), np.empty(dim, np.bool_)
-    hessian, factor = np.empty((dim, dim)), np.empty((dim, dim))
-    value, upper, last = -math.inf, math.inf, 20 + 6 * dim
+    excess = np.empty(count)
+    rates = np.empty(count)
+    gradient = np.empty(dim)
+    step = np.empty(dim)
+    free = np.empty(dim, np.bool_)
+    hessian = np.empty((dim, dim))
+    factor = np.empty((dim, dim))
+    value = -math.inf
+    upper = math.inf
+    last = 20 + 6 * dim
     for iteration in range(last + 1):
         value = 0.0
         for i in range(dim):
@@ -201,7 +211,8 @@ def _maximize(
             for i in range(dim):
                 if abs(point[i]) == 1 and step[i] * point[i] > 0:
                     free[i], blocked = False, True
-        gain, longest = 0.0, math.inf
+        gain = 0.0
+        longest = math.inf
         for i in range(dim):
             gain += direction[i] * step[i]
             if step[i] != 0:
