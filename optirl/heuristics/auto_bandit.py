@@ -33,6 +33,9 @@ from optirl_solvers.common.blas import one_thread
 from optirl_solvers.common.compile import inner_kernel
 
 MANY_ROWS = 64  # From here a product may be shared among threads, and limiting them costs little.
+SCREENED_ROWS = 1024  # In a batch of so many, bonuses are computed only where they may matter.
+SAMPLED_ROWS = 128  # Of such a batch. A bonus is taken to lie in the range of theirs,
+MARGIN = 1.25  # widened by this factor at each end.
 UNCERTIFIED = (
     "AutoBandit tunes itself on the data, so it has no proved bound. For one, declare a class: "
     "Guarded(LinUCB(...), AutoBandit(...)), or the same with KernelUCB."
@@ -44,6 +47,7 @@ def bonuses(
     moments: FloatArray,
     counts: FloatArray,
     models: IntArray,
+    offered: IntArray,
     variance: float,
     span: float,
     usual_rows: float,
@@ -54,10 +58,11 @@ def bonuses(
     explore by themselves. The factor also grows if an arm falls behind, as in MOSS (Audibert and
     Bubeck, 2009): `neglect` is the most of 1, ``mean count / count`` and ``usual_rows / (n + 8)``.
     As in Bernstein's inequality, a bonus is at least ``span × ln(mean count / count) / count``.
+    `moments` are those of `models`, and the mean count is that of all the `offered`.
     """
     mean_count = 0.0
-    for place in range(len(models)):
-        mean_count += counts[models[place]] / len(models)
+    for place in range(len(offered)):
+        mean_count += counts[offered[place]] / len(offered)
     for place in range(len(models)):
         count = max(counts[models[place]], 0.5)
         behind = math.log(max(mean_count / count, 1.0))
@@ -68,6 +73,10 @@ def bonuses(
             neglect = max(math.log(here), behind) if here > 1 else behind
             factor = math.sqrt(0.36 + 1.3 / (1 + 100 / evidence) + 1.5 * neglect)
             moments[1, row, place] = max(factor * deviation, span * behind / count)
+
+
+def _blocks(rows: FloatArray) -> list[FloatArray]:
+    return np.array_split(rows, -(-len(rows) // LONGEST_BLOCK))
 
 
 class AutoBandit(NamedArms):
@@ -222,21 +231,51 @@ class AutoBandit(NamedArms):
                 uninterrupted(self._update_checked, features, reward, arm)
 
     def choose_predicted(self, contexts: FloatArray) -> tuple[IntArray, FloatArray]:
-        """Return the places of the favoured named arms, and all arms' means, from a single pass."""
-        moments = self._moments(self.read_rounds(contexts), self._models(None))
-        means, bonus = moments.reshape(2, len(contexts), -1)
-        return self._highest(means + bonus), means + self.learner.origin
+        """Return the places of the favoured named arms, and all arms' means, for `replay`."""
+        if len(contexts) > LONGEST_BLOCK:
+            choices, blocks = zip(*map(self.choose_predicted, _blocks(contexts)), strict=True)
+            return np.concatenate(choices), np.concatenate(blocks)
+        rows = self.read_rounds(contexts)
+        models = self._models(None)
+        if len(rows) >= SCREENED_ROWS:
+            scores, means = self._screened(rows, models)
+        else:
+            means, bonus = self._moments(rows, models)
+            scores = means + bonus
+        return self._highest(scores), means + self.learner.origin
 
-    def _moments(self, rows: FloatArray, models: IntArray) -> FloatArray:
-        """Return the means, less the learner's origin, and the bonuses."""
+    def _screened(self, rows: FloatArray, models: IntArray) -> tuple[FloatArray, FloatArray]:
+        """Return scores and means of shape (rows, models), with few of the costly bonuses.
+
+        A sample of the rows shows the range of each arm's bonus. An arm is given its bonus only in
+        rows where that range leaves it a contender, and not the only one.
+        """
+        means = self.learner.means(rows, models)
+        sample = self._moments(rows[:: len(rows) // SAMPLED_ROWS], models)[1]
+        floors = means + sample.min(axis=0)[:, None] / MARGIN
+        contends = means + sample.max(axis=0)[:, None] * MARGIN >= floors.max(axis=0)
+        scores = np.where(contends, means, -np.inf)
+        contends &= contends.sum(axis=0) > 1
+        for place in np.flatnonzero(contends.any(axis=1)):
+            open_rows = np.flatnonzero(contends[place])
+            moments = self._moments(rows.take(open_rows, axis=0), models[place : place + 1], models)
+            scores[place, open_rows] += moments[1, :, 0]
+        return scores.T, means.T
+
+    def _moments(
+        self, rows: FloatArray, models: IntArray, offered: IntArray | None = None
+    ) -> FloatArray:
+        """Return the means, less the learner's origin, and the bonuses. More may be `offered`."""
+        offered = models if offered is None else offered
         if len(rows) > LONGEST_BLOCK:
-            blocks = np.array_split(rows, -(-len(rows) // LONGEST_BLOCK))
-            return np.concatenate([self._moments(block, models) for block in blocks], axis=1)
+            parts = [self._moments(block, models, offered) for block in _blocks(rows)]
+            return np.concatenate(parts, axis=1)
         learner = self.learner
         with one_thread() if len(rows) > MANY_ROWS else nullcontext():
             moments = learner.predict(rows, models)
         usual_rows = learner.seen / learner.dimension
-        bonuses(moments, learner.counts, models, learner.variance, learner.span, usual_rows)
+        variance = learner.variance
+        bonuses(moments, learner.counts, models, offered, variance, learner.span, usual_rows)
         return moments
 
     def _select_checked(self, arms: Any, available: Iterable[Name] | None) -> Any:

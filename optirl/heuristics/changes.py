@@ -20,20 +20,28 @@ from optirl_solvers.common.compile import inline_kernel, simd_kernel
 PERIOD = 32  # Rows between looks.
 EVIDENCE = 30.0  # In noise variances: the square of 5.5 standard errors.
 PATIENCE = 1.5  # After a false alarm, the next must be so many times as strong.
+FINE_ROWS = 256  # Beyond so many rows of a model, only some are tried as the change,
+COARSE_STEP = 16  # one in so many,
+NEAR_MISS = 0.75  # until a score is this share of `EVIDENCE`.
 KEPT_CHANGES = 100
 OVERLAP = 0.25  # The share of the latest rows that must have a like among the old.
 SHARED_GAIN = 0.25  # If like old rows get this share of the gain on new ones, nothing changed.
 
 
 @inline_kernel
+def _count(sums: FloatArray, column: int, offset: float, error: float) -> None:
+    sums[0, column] += error * offset
+    sums[1, column] += (error * offset) ** 2
+    sums[2, column] += offset**2
+
+
+@inline_kernel
 def _tally(sums: FloatArray, row: FloatArray, origin: FloatArray, error: float) -> None:
     """Add to ``Σ e x``, ``Σ e² x²`` and ``Σ x²``, for each column x less its origin, and x = 1."""
-    for column in range(len(row) + 1):
-        offset = row[column] - origin[column] if column < len(row) else 1.0
-        if not math.isnan(offset):
-            sums[0, column] += error * offset
-            sums[1, column] += (error * offset) ** 2
-            sums[2, column] += offset**2
+    for column in range(len(row)):
+        offset = row[column] - origin[column]
+        _count(sums, column, 0.0 if math.isnan(offset) else offset, error)
+    _count(sums, len(row), 1.0, error)
 
 
 @inline_kernel
@@ -77,6 +85,9 @@ def likeliest_change(
         model = int(records[place, 1])
         _tally(late[model], rows[place], origin, records[place, 2])
         _tally(late[-1], origin[:0], origin, records[place, 2])
+        count = int(late[model, 2, -1])
+        if count > FINE_ROWS and count % COARSE_STEP and best < NEAR_MISS * EVIDENCE:
+            continue  # One more row moves so long a sum too little to make it an alarm.
         score = max(
             _contrast(late[model], whole[model], variance),
             _contrast(late[-1, :, :1], whole[-1, :, :1], variance),

@@ -16,13 +16,15 @@ KEPT_CELLS = 2**23  # Wider rows are kept for less long.
 
 Models = TypeVar("Models", bound=RidgeModels)
 LONGEST_BLOCK = 4096  # Rows that are predicted together, and then learnt together.
+LEADING_ROWS = 768  # In a refit these fill a model with centres, and the rest go in sooner.
 RIDGE_STEPS = 3
 BLOCK_ROWS = 12  # For each model. Fewer are learnt sooner one by one.
 
 
 def by_model(models: IntArray) -> Iterator[tuple[int, IntArray]]:
     """Yield each model that occurs, with its places in order."""
-    order = np.argsort(models, kind="stable")
+    # NumPy sorts short integers by their digits, which is far quicker.
+    order = np.argsort(models.astype(np.min_scalar_type(models.max())), kind="stable")
     for places in np.split(order, np.flatnonzero(np.diff(models[order])) + 1):
         yield int(models[places[0]]), places
 
@@ -72,7 +74,8 @@ class History(Stored):
         targets, models, errors = self.records.T
         order = np.argsort(-abs(errors), kind="stable")
         for model, places in by_model(models[order].astype(np.int64)):
-            fresh.add(features[order[places]], targets[order[places]], model)
+            for part in filter(len, np.split(order[places], [LEADING_ROWS])):
+                fresh.add(features.take(part, axis=0), targets[part], model)
         return fresh
 
 
@@ -114,6 +117,13 @@ class Learner(Stored, ABC):
     @abstractmethod
     def predict(self, rows: FloatArray, models: IntArray) -> FloatArray:
         """Return the means, less `origin`, and their deviations, of shape (2, rows, models)."""
+
+    def means(self, rows: FloatArray, models: IntArray) -> FloatArray:
+        """Return the means of `predict` alone, and sooner, of shape (models, rows)."""
+        parts = zip(self.experts, self.shares, self._features(rows), strict=True)
+        return np.asarray(
+            sum(share * expert.means(inputs, models) for expert, share, inputs in parts if share)
+        )
 
     @property
     def variance(self) -> float:
@@ -175,7 +185,7 @@ class Learner(Stored, ABC):
         start = 0
         while start < len(rows):
             stop = min(len(rows), start + self.due - self.seen, start + LONGEST_BLOCK)
-            if stop - start >= BLOCK_ROWS * len(set(models[start:stop].tolist())):
+            if stop - start >= BLOCK_ROWS * np.count_nonzero(np.bincount(models[start:stop])):
                 self._add_block(rows[start:stop], rewards[start:stop], models[start:stop])
             else:
                 for place in range(start, stop):
@@ -189,7 +199,7 @@ class Learner(Stored, ABC):
         errors = np.tile(targets, (len(self.experts), 1))
         for model, places in by_model(models):
             for expert, features, error in zip(self.experts, inputs, errors, strict=True):
-                error[places] -= expert.add(features[places], targets[places], model)
+                error[places] -= expert.add(features.take(places, axis=0), targets[places], model)
             self.counts[model] += len(places)
         first, last = errors[0], errors[-1]
         if kept := len(self.history):

@@ -84,7 +84,7 @@ class PosteriorUCB(BanditAgent):
         deviations = moments[1]
         deviations *= noise
         np.sqrt(deviations, out=deviations)
-        bonuses(moments[..., None], ONE_MODEL, SHARED, noise, 0.0, usual_rows)
+        bonuses(moments[..., None], ONE_MODEL, SHARED, SHARED, noise, 0.0, usual_rows)
         return np.asarray(means + deviations)
 
     def select(self, arms: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from optirl.classes.kernel_matrix import covariances, variances
+from optirl.heuristics.rounded_fit import RoundedFit
 from optirl.statistics.ridge import rotate_in, solve_transposed
 from optirl.storage.archive import Stored
 from optirl_solvers.common import FloatArray, InputError, IntArray, checks
@@ -17,6 +18,9 @@ INTERCEPT_RIDGE = 1e-4  # Next to none, so that the rewards' origin does not mat
 DAMPING = 2.0  # The parameters' worth of evidence that a step credits to the present ridge.
 # A row becomes a centre if the span misses this share of the ridge, or its square of the variance.
 NOVELTY = 0.01
+LONG_BATCH = 32  # From so many rows at once, a full kernel model works in single precision,
+LONG_RUN = 1024  # if they and those learnt are so many.
+MOST_LEVERAGE = 1e4  # Of a batch that is learnt so. Rounding errs by 1e-7 of this.
 
 
 @inner_kernel
@@ -107,14 +111,14 @@ def kernel_moments(
             out[1, 0, place] += abs(missed) / ridge
 
 
-def whiten(rows: FloatArray, upper: FloatArray, overwrite: bool = False) -> FloatArray:
-    """Return ``rows @ inv(upper)``. With `overwrite`, it may take the place of `rows`."""
+def whiten(rows: FloatArray, upper: FloatArray) -> FloatArray:
+    """Return ``rows @ inv(upper)``."""
     if not rows.size:
         return rows
     if len(rows) < 2 * len(upper):
         return np.asarray(blas.dtrsm(1.0, upper.T, rows.T, lower=1)).T
     inverse = lapack.dtrtri(upper)[0]  # A product is twice as quick as a solve.
-    return np.asarray(blas.dtrmm(1.0, inverse, rows, side=1, overwrite_b=overwrite))
+    return np.asarray(blas.dtrmm(1.0, inverse, rows, side=1))
 
 
 def squared_norms(rows: FloatArray) -> FloatArray:
@@ -177,6 +181,10 @@ class RidgeModels(Stored):
             for place, model in enumerate(models):
                 out[:, :, place] = self._posterior(rows, model)
         return out
+
+    def means(self, rows: FloatArray, models: IntArray) -> FloatArray:
+        """Return the means alone, of shape (models, rows)."""
+        return self.weights[models] @ rows.T
 
     def add_row(self, row: FloatArray, target: float, model: int) -> float:
         """Learn one row, and return the mean that the model gave it beforehand."""
@@ -287,6 +295,7 @@ class KernelModels(RidgeModels):
         self.centers = np.zeros((0, dim, capacity))
         # Upper Cholesky factors of the centres' kernel matrices.
         self.roots = np.zeros((0, capacity, capacity))
+        self._copies: dict[int, RoundedFit] = {}  # Each lasts until its model changes.
         super().__init__(models, 1 + capacity, ridge)
 
     def check_state(self) -> None:
@@ -295,6 +304,9 @@ class KernelModels(RidgeModels):
         capacity = self.weights.shape[1] - 1
         checks.require_shape("centers", self.centers.shape, (count, "dim", capacity))
         checks.require_shape("roots", self.roots.shape, (count, capacity, capacity))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_copies": {}}  # They hold scratch space, which joblib would freeze.
 
     @property
     def dim(self) -> int:
@@ -315,11 +327,7 @@ class KernelModels(RidgeModels):
             return out
         for place, model in enumerate(models):
             if self._is_long(rows, model):
-                # One product takes the similarities through the centres' factor and the fit's.
-                factor = self.factors[model]
-                similarities, root = self._bordered(rows, model)
-                whitened = whiten(similarities, factor[:, :-1] @ root, overwrite=True)
-                out[:, :, place] = whitened @ factor[:, -1], squared_norms(whitened)
+                out[:, :, place] = self._rounded(model).moments(rows)
                 continue
             features, missed = self._features(rows, model)
             out[:, :, place] = self._posterior(features, model)
@@ -327,7 +335,17 @@ class KernelModels(RidgeModels):
                 out[1, :, place] += abs(missed) / self.ridge
         return out
 
+    def means(self, rows: FloatArray, models: IntArray) -> FloatArray:
+        out = np.empty((len(models), len(rows)))
+        for place, model in enumerate(models):
+            if self._is_long(rows, model):
+                out[place] = self._rounded(model).means(rows)
+            else:
+                out[place] = self.moments(rows, models[place : place + 1])[0, :, 0]
+        return out
+
     def add_row(self, row: FloatArray, target: float, model: int) -> float:
+        self._copies.pop(model, None)
         size = self.sizes.item(model)
         features = np.empty(size + 1)
         if self.kernel is None:
@@ -345,8 +363,9 @@ class KernelModels(RidgeModels):
 
     def add(self, rows: FloatArray, targets: FloatArray, model: int) -> FloatArray:
         """Learn many rows, and return the earlier means. The first novel rows become centres."""
-        if self._is_long(rows, model):
-            return super().add(whiten(*self._bordered(rows, model), overwrite=True), targets, model)
+        means = self._add_long(rows, targets, model) if self._is_long(rows, model) else None
+        if means is not None:
+            return means
         features, missed = self._features(rows, model)
         while len(novel := np.flatnonzero(missed > self._novelty())[: self.room(model)]):
             added = self._extend(model, rows, features[:, 1:], novel)
@@ -387,18 +406,45 @@ class KernelModels(RidgeModels):
 
     def _is_long(self, rows: FloatArray, model: int) -> bool:
         """Say whether there are many rows, and a full model that ignores what it misses."""
-        return self.kernel is None and not self.room(model) and len(rows) >= 2 * self.sizes[model]
+        if len(rows) < LONG_BATCH or self.kernel is not None or self.room(model):
+            return False
+        learnt = self.factors.item(model, 0, 0) ** 2  # The intercept's feature counts the rows.
+        return bool(learnt + len(rows) >= LONG_RUN)
 
-    def _bordered(self, rows: FloatArray, model: int) -> tuple[FloatArray, FloatArray]:
-        """Return a full model's similarities and their factor, led by the intercept's 1."""
-        size = self.sizes.item(model)
-        centers = np.zeros((size, self.dim + 2))  # Every row is at distance 0 from the first.
-        centers[1:] = _reflected(self.centers[model].T)
-        values = centers @ _lifted(rows).T
-        to_similarities(values.reshape(-1))
-        root = np.eye(size)
-        root[1:, 1:] = self.roots[model]
-        return values.T, root
+    def _rounded(self, model: int) -> RoundedFit:
+        if model not in self._copies:
+            arrays = self.centers[model], self.roots[model], self.factors[model]
+            self._copies[model] = RoundedFit(*arrays)
+        return self._copies[model]
+
+    def _refactor(
+        self, model: int, gram: FloatArray, moment: FloatArray | float, squares: float
+    ) -> None:
+        self._copies.pop(model, None)
+        super()._refactor(model, gram, moment, squares)
+
+    def _add_long(self, rows: FloatArray, targets: FloatArray, model: int) -> FloatArray | None:
+        """Do `add` in single precision, unless the rows hold too much that is new.
+
+        Whitened by the fit, the earlier rows have the Gram matrix I, which dwarfs the rounding.
+        """
+        means, whitened = self._rounded(model).whiten(rows)
+        gram = (whitened @ whitened.T).astype(float)
+        if not gram.trace() < MOST_LEVERAGE:
+            return None
+        del self._copies[model]
+        errors = targets - means
+        unit = abs(errors).max() or 1.0
+        gram.reshape(-1)[:: len(gram) + 1] += 1
+        lower = lapack.dpotrf(gram.T, lower=1, overwrite_a=True, clean=False)[0]
+        step = unit * blas.dtrsv(lower, whitened @ (errors / unit).astype(np.float32), lower=1)
+        factor = self.factors[model]
+        factor[:] = blas.dtrmm(1.0, lower, factor.T, side=1, lower=1, overwrite_b=True).T
+        factor[:, -1] += step
+        self.weights[model] = factor[:, -1]
+        solve(factor, self.weights[model])
+        self.loss += max(float(errors @ errors - step @ step), 0.0)
+        return means
 
     def _features(self, rows: FloatArray, model: int) -> tuple[FloatArray, FloatArray]:
         """Return the rows' features, and the prior variance that those miss."""

@@ -49,7 +49,7 @@ def _encode(
                 bent = 1.0
             elif spread:
                 plain = min(max(offset, -scales[REACH, column]), scales[REACH, column]) / spread
-                size = math.log(abs(plain) / KNEE + math.hypot(plain / KNEE, 1))
+                size = math.log(abs(plain) / KNEE + math.sqrt((plain / KNEE) ** 2 + 1))
                 bent = math.copysign(size, plain)
             else:  # A column that had been constant has no unit yet.
                 plain = bent = math.copysign(1.0, offset)

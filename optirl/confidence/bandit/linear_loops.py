@@ -23,6 +23,7 @@ from optirl.confidence.bandit.simd import (
     SINGLES,
     WIDTH,
     Direct,
+    Lanes,
     part_kernel,
     quick_kernel,
     step_kernel,
@@ -364,11 +365,9 @@ def fill_tile(rows: FloatArray, tile: Singles) -> None:
             tile[axis, row] = rows[row, axis]
 
 
-@quick_kernel
-def tile_ceilings(
-    rounded: Singles, radius: float, tile: Singles, solved: Singles, out: FloatArray
-) -> None:
-    """Write the ceilings of a tile's rows. They may be infinite, or NaN."""
+@step_kernel
+def solve_tile(rounded: Singles, tile: Singles, solved: Singles) -> tuple[Lanes, Lanes]:
+    """Do `fit_row` to a tile's rows, with a factor in the form that `round_model` writes."""
     mean = variance = simd.repeat(np.float32(0))
     for column in range(0, len(tile), DEPTH):
         panel = ldl.panel_start(column - column % WIDTH) + column % WIDTH
@@ -384,6 +383,15 @@ def tile_ceilings(
             z = simd.times(z, simd.spread(rounded, panel + ldl.SCALES + place))
             mean = simd.plus_product(mean, z, simd.spread(rounded, panel + ldl.TARGETS + place))
             variance = simd.plus_product(variance, z, z)
+    return mean, variance
+
+
+@quick_kernel
+def tile_ceilings(
+    rounded: Singles, radius: float, tile: Singles, solved: Singles, out: FloatArray
+) -> None:
+    """Write the ceilings of a tile's rows. They may be infinite, or NaN."""
+    mean, variance = solve_tile(rounded, tile, solved)
     simd.store(solved, 0, mean)
     simd.store(solved, SINGLES, variance)
     for row in range(min(len(out), SINGLES)):

@@ -99,11 +99,15 @@ def _repeat(builder: Any, number: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, vector.count)(None))
 
 
+def _call(builder: Any, operation: str, *operands: Any) -> Any:
+    vector = operands[0].type
+    name = f"llvm.{operation}.v{vector.count}{vector.element.intrinsic_name}"
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    return builder.call(builder.module.declare_intrinsic(name, fnty=signature), operands)
+
+
 def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
-    vector = total.type
-    name = f"llvm.fmuladd.v{vector.count}{vector.element.intrinsic_name}"
-    function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(vector, [vector] * 3))
-    return builder.call(function, [left, right, total])
+    return _call(builder, "fmuladd", left, right, total)
 
 
 @_operation(_alike, 2)
@@ -148,6 +152,18 @@ def after(builder: Any, lanes: Any, index: Any) -> Any:
 def times(builder: Any, left: Any, right: Any) -> Any:
     """``left * right``"""
     return builder.fmul(left, right)
+
+
+@_operation(_alike, 2)
+def over(builder: Any, left: Any, right: Any) -> Any:
+    """``left / right``"""
+    return builder.fdiv(left, right)
+
+
+@_operation(_alike, 1)
+def root(builder: Any, lanes: Any) -> Any:
+    """``sqrt(lanes)``"""
+    return _call(builder, "sqrt", lanes)
 
 
 @_operation(_alike, 3)
@@ -203,6 +219,16 @@ def minus_outer(builder: Any, block: Any, data: Any, index: Any, step: Any, lane
     """``block[i] - array.flat[index + i * step] * lanes``"""
     numbers = [builder.load(builder.gep(data, [at])) for at in _strided(builder, index, step)]
     return _minus_multiples(builder, block, numbers, lanes)
+
+
+@_operation(_same, 4)
+def plus_squared_gaps(builder: Any, block: Any, data: Any, index: Any, lanes: Any) -> Any:
+    """``block[i] + (lanes - array.flat[index + i]) ** 2``"""
+    sums = []
+    for place, at in enumerate(_strided(builder, index, index.type(1))):
+        gap = builder.fsub(lanes, _repeat(builder, builder.load(builder.gep(data, [at]))))
+        sums.append(_multiply_add(builder, gap, gap, builder.extract_value(block, place)))
+    return cgutils.pack_array(builder, sums)
 
 
 @_operation(_same, 3)

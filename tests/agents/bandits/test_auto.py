@@ -144,6 +144,56 @@ def test_a_full_kernel_model_treats_long_batches_as_it_does_short_ones():
     assert long.moments(rows, one) == pytest.approx(singly, rel=1e-6)
 
 
+@pytest.mark.parametrize(("unit", "capacity"), [(1.0, 20), (1e-45, 31), (1e45, 32)])
+def test_single_precision_agrees_with_a_fit_row_by_row(unit, capacity):
+    rows = np.random.default_rng(0).standard_normal((1500, 3))
+    targets = unit * (np.sin(rows[:, 0]) + 5)
+    one = np.array([0])
+    long, short = (KernelModels(1, 3, capacity, 0.03, None) for _ in range(2))
+    for fit in (long, short):
+        fit.add(rows[:100], targets[:100], 0)
+    steps = (
+        lambda fit: fit.set_ridge(0.5),
+        lambda fit: fit.add_row(rows[0], 9 * unit, 0),
+        lambda fit: fit.add(rows[:5], 2 * targets[:5], 0),
+    )
+    long.add(rows[100:], targets[100:], 0)
+    for row, target in zip(rows[100:], targets[100:], strict=True):
+        short.add_row(row, target, 0)
+    assert long.loss / short.loss == pytest.approx(1, rel=1e-4)
+    for step in steps:  # Each must drop the rounded copy.
+        step(long)
+        step(short)
+        singly = np.hstack([short.moments(row[None], one) for row in rows[:70]])
+        np.testing.assert_allclose(long.moments(rows[:70], one), singly, rtol=2e-5)
+        np.testing.assert_allclose(long.means(rows[:70], one), singly[0].T, rtol=2e-5)
+
+
+def test_rows_far_from_all_that_was_learnt_keep_double_precision():
+    rows = np.random.default_rng(0).standard_normal((2020, 1))
+    rows[20:] = 30.0
+    targets = np.sin(rows[:, 0])
+    long, short = (KernelModels(1, 1, 8, 1e-4, None) for _ in range(2))
+    for fit in (long, short):
+        fit.add(rows[:20], targets[:20], 0)
+    long.add(rows[20:], targets[20:], 0)
+    for first in range(20, 2020, 20):
+        short.add(rows[first : first + 20], targets[first : first + 20], 0)
+    np.testing.assert_allclose(long.weights, short.weights, atol=1e-7)
+
+
+def test_screening_a_long_batch_keeps_the_choices_and_the_means():
+    contexts, rewards = table(6000)
+    arms = np.random.default_rng(1).choice(3, 6000, p=[0.6, 0.39, 0.01])
+    agent = AutoBandit(3, arms=3)
+    agent.update(contexts, rewards[range(6000), arms], arms)
+    fresh = table(5000, 1)[0]
+    choices, means = agent.choose_predicted(fresh)
+    assert (choices != means.argmax(axis=1)).mean() > 0.02  # So the bonuses matter.
+    assert (choices != agent.select_many(fresh)).mean() < 0.001
+    np.testing.assert_allclose(means, agent.predict(fresh), atol=1e-4)
+
+
 def test_a_decision_is_the_highest_upper_end_with_the_floors_probability():
     agent = AutoBandit(3, arms=NAMES, exploration=0.3)
     contexts, rewards = table(60)
