@@ -68,9 +68,13 @@ class Posterior(NamedTuple):
     amplitude: float  # The bonus before any data, where k(z, z) is 1.
     ceiling: float
 
+    def fitted(self, along: FloatArray) -> FloatArray:
+        """Return the means at pairs, given their coordinates on the `axes`."""
+        return np.asarray(self.mean + along @ self.weights)
+
     def values(self, along: FloatArray, variances: FloatArray) -> FloatArray:
         """Return optimistic values of pairs, given their coordinates on the `axes` and k(z, z)."""
-        fitted = self.mean + along @ self.weights
+        fitted = self.fitted(along)
         left = (variances - along**2 @ self.learnt).clip(min=0)
         novelty = left / np.where(variances > 0, variances, 1.0)
         bonus = self.amplitude * np.sqrt(left)
@@ -97,6 +101,19 @@ class PosteriorPolicy(Stored):
         features, variances = _pairs(self.span, checked_states(states))
         values = posterior.values(features @ posterior.axes, variances)
         return np.asarray(values.reshape(len(states), -1).argmax(axis=1))
+
+
+class PosteriorMeans(Stored):
+    """Estimates of Q* with no bonus: in each layer, a constant and weights on a span."""
+
+    def __init__(self, span: Span, constants: FloatArray, weights: FloatArray) -> None:
+        self.span = span
+        self.constants = constants
+        self.weights = weights
+
+    def values(self, layer: int, states: FloatArray) -> FloatArray:
+        """Return the estimates in the task's own units, of shape (n, A)."""
+        return np.asarray(self.constants[layer] + self.span(states) @ self.weights[layer])
 
 
 class KernelValueIteration(EpisodicAgent):
@@ -142,7 +159,21 @@ class KernelValueIteration(EpisodicAgent):
         self.statistics = statistics
         self.episodes += data.episodes
 
+    def estimates(self) -> PosteriorMeans:
+        """Return the values of value iteration with no bonus. There must be some data."""
+        span, layers = self._iterate(optimistic=False)
+        shifts = self.statistics.shift * self.task.steps_left[:-1]
+        constants = shifts + [posterior.mean for posterior in layers]
+        weights = np.array([posterior.axes @ posterior.weights for posterior in layers])
+        return PosteriorMeans(span, constants, weights)
+
     def _replan(self) -> None:
+        span, layers = self._iterate(optimistic=True)
+        policy = PosteriorPolicy(span, [tuple(posterior) for posterior in layers])
+        self.policy = StationaryPolicy(policy) if self.task.infinite else policy
+        self.next_plan = self.episodes + max(round(REFRESH * self.episodes), 1)
+
+    def _iterate(self, optimistic: bool) -> tuple[Span, list[Posterior]]:
         statistics = self.statistics
         span = statistics.embedding.span
         assert span is not None
@@ -154,12 +185,13 @@ class KernelValueIteration(EpisodicAgent):
         for layer in reversed(range(self.task.horizon)):
             group = layer % len(spectra)
             posterior = self._posterior(layer, group, *spectra[group], ahead)
-            layers.append(tuple(posterior))
-            best = posterior.values(along[group], variances).reshape(len(ahead), -1).max(axis=1)
+            layers.append(posterior)
+            values = posterior.fitted(along[group])
+            if optimistic:
+                values = posterior.values(along[group], variances)
+            best = values.reshape(len(ahead), -1).max(axis=1)
             ahead = self.task.discount * best.clip(-posterior.ceiling, posterior.ceiling)
-        policy = PosteriorPolicy(span, layers[::-1])
-        self.policy = StationaryPolicy(policy) if self.task.infinite else policy
-        self.next_plan = self.episodes + max(round(REFRESH * self.episodes), 1)
+        return span, layers[::-1]
 
     def _posterior(
         self, layer: int, group: int, eigenvalues: FloatArray, axes: FloatArray, ahead: FloatArray

@@ -163,6 +163,17 @@ class Transitions:
         """The steps of the fullest layer, which is `episodes` unless these are single steps."""
         return self.episodes or math.ceil(np.bincount(self.layer, self.count, minlength=1).max())
 
+    def episode_rows(self) -> IntArray | None:
+        """Return the row of each step of these whole episodes, of shape (episodes, H).
+
+        It is None unless every row is one step, and each layer lists the episodes in one order.
+        """
+        if not self.episodes or len(self.layer) % self.episodes or (self.count != 1).any():
+            return None
+        rows = np.argsort(self.layer, kind="stable").reshape(-1, self.episodes).T
+        linked = np.array_equal(self.next_state[rows[:, :-1]], self.state[rows[:, 1:]])
+        return rows if linked else None
+
     def off_start(self, task: Task) -> bool:
         """Say whether some of these checked steps may lie where no episode of `task` goes.
 
