@@ -429,6 +429,10 @@ class LinearMDP(TabularMDP):
             mass = (shares.ravel() @ self.layer_model(layer)[0]).clip(min=0)
         return table
 
+    @property
+    def draws_in_order(self) -> bool:
+        return super().draws_in_order and not self.bernoulli
+
     def _trajectories(self, table: FloatArray, episodes: int, rng: np.random.Generator) -> Columns:
         columns = trajectories(self.factors, table, self.start, episodes, rng)
         return with_bernoulli(columns, rng) if self.bernoulli else columns

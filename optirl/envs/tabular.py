@@ -380,6 +380,11 @@ class TabularMDP(EpisodicEnvironment):
         columns = self._trajectories(table, int(episodes), rng)
         return Transitions(episodes, *self.with_noise(columns, rng))
 
+    @property
+    def draws_in_order(self) -> bool:
+        """Whether trajectories that are drawn together are those that would be drawn one by one."""
+        return not self.task.noise
+
     def with_noise(self, columns: Columns, rng: np.random.Generator) -> Columns:
         """Return steps that were drawn from the model, with any Gaussian noise on their rewards."""
         return simulation.with_noise(columns, self.task.noise, rng) if self.task.noise else columns

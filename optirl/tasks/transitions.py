@@ -158,6 +158,11 @@ class Transitions:
         earned = self.reward.dot(self.count * task.step_weights[self.layer])
         return float(earned + self.episodes * task.tail_weight * task.return_range[0])
 
+    def returns(self, task: Task) -> FloatArray:
+        """Return each episode's part of `total_return`. The rows must be from trajectories."""
+        earned = self.reward.reshape(self.episodes, -1) @ task.step_weights
+        return np.asarray(earned + task.tail_weight * task.return_range[0])
+
     @property
     def most_steps(self) -> int:
         """The steps of the fullest layer, which is `episodes` unless these are single steps."""

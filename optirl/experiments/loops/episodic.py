@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,11 +13,13 @@ from optirl.agents.base import EpisodicAgent
 from optirl.agents.optimistic import OptimisticAgent
 from optirl.envs.episodic import EpisodicEnvironment
 from optirl.envs.generative import GenerativeModel, QuerySampler, simulator
+from optirl.envs.linear import LinearMDP
+from optirl.envs.tabular import TabularMDP
 from optirl.experiments.audit import accountable
 from optirl.experiments.loops import Schedule, play
-from optirl.experiments.loops.recorder import Recorder, next_checkpoint
+from optirl.experiments.loops.recorder import SPARSE_FROM, Recorder, Row, next_checkpoint
 from optirl.experiments.result import PlanTrace, RunResult
-from optirl.guarantees.base import guarantee
+from optirl.guarantees.base import guarantee, rests_on_users_rule
 from optirl.tasks.policies import Policy, action_probabilities, policy_identity
 from optirl.tasks.task import MAX_EPISODES, Task
 from optirl.tasks.transitions import Queries, Transitions
@@ -30,6 +33,7 @@ NEAR_BEST = 0.1  # A run that ends this near the best, as a share of its room, n
 MAX_TRAJECTORY_STEPS = 2**18  # Steps held in memory at once.
 DEAR_DRAW = 2**18  # Outcomes. With more, a long run has fewer checkpoints, as each costs a draw.
 FEW_EPISODES = 10  # Up to here, trajectories are cheaper than multinomials.
+TRACED_EPISODES = 100 * FEW_EPISODES  # Up to here, checkpoints are no further apart than that.
 
 
 def _do_share(work: Work[Share], share: Share, rng: np.random.Generator) -> Transitions:
@@ -96,7 +100,8 @@ class ActionWatch:
         """Note the actions that were really taken, until two have differed."""
         self._unwatched -= data.episodes
         if self._unwatched < 0 and len(self.actions) < 2:
-            self.actions.update(np.unique(data.action[~self._task.terminated(data.state)]).tolist())
+            taken = data.action[~self._task.terminated(data.state)]
+            self.actions.update(np.bincount(taken).nonzero()[0].tolist())
 
 
 def _ends_well(result: RunResult, task: Task) -> bool:
@@ -176,6 +181,62 @@ def sampler(
     return sample
 
 
+class CheckpointSampler:
+    """Draws a run's batches so that the reward up to every checkpoint is known.
+
+    A draw usually ends at the next checkpoint. But early checkpoints are so dense that on a small
+    table they would take most of the time, so there a draw goes past them.
+    """
+
+    def __init__(
+        self, agent: EpisodicAgent, env: EpisodicEnvironment, schedule: Schedule, recorder: Recorder
+    ) -> None:
+        self._env = env
+        self._rng = schedule.rng
+        self._recorder = recorder
+        self._sample = sampler(env, schedule, agent.agents)
+        self._most = MAX_TRAJECTORY_STEPS // env.task.horizon
+        self._passes = self._traces = False
+        if (type(env) is TabularMDP or type(env) is LinearMDP) and not recorder.sparse:
+            # A user's bound need not hold between checkpoints.
+            self._passes = agent.agents == 1 and not rests_on_users_rule(agent)
+            self._traces = env.draws_in_order and schedule.simulate != "counts"
+        self._start: Row | None = None
+        self._passed: list[tuple[int, float]] = []
+
+    def __call__(self, policy: Policy, episodes: int) -> Transitions:
+        """Play up to `episodes`."""
+        recorder = self._recorder
+        played = recorder.played
+        stops = [min(recorder.room, episodes)]
+        last = TRACED_EPISODES if self._traces and played < TRACED_EPISODES else SPARSE_FROM
+        while self._passes and stops[-1] < min(episodes, last - played):
+            stop = min(next_checkpoint(played + stops[-1]) - played, episodes)
+            if stop > self._most:
+                break
+            stops.append(stop)
+        if len(stops) == 1:
+            return self._sample(policy, stops[0])
+        self._start = recorder.take_bounds()
+        task = self._env.task
+        if last == TRACED_EPISODES:
+            data = self._env.sample_trajectories(policy, stops[-1], self._rng)
+            totals = data.returns(task).cumsum().tolist()
+            rewards = [totals[stop - 1] for stop in stops]
+        else:
+            parts = [self._sample(policy, stop - first) for first, stop in pairwise([0, *stops])]
+            data = Transitions.joined(parts)
+            rewards = list(accumulate(part.total_return(task) for part in parts))
+        self._passed = list(zip(stops[:-1], rewards, strict=False))
+        return data
+
+    def record_passed(self) -> None:
+        """Record the checkpoints inside the latest draw, once the recorder has counted it."""
+        if self._start is not None:
+            self._recorder.fill_in(self._start, self._passed)
+            self._start = None
+
+
 class PolicyOracle:
     """The true loss of the policy in force, evaluated once for each switch."""
 
@@ -208,16 +269,15 @@ def batches(
     env: EpisodicEnvironment,
     schedule: Schedule,
     *,
-    cut: bool = False,
+    sample: Callable[[Policy, int], Transitions] | None = None,
     follow: Callable[[Policy], None] = lambda policy: None,
 ) -> Iterator[Transitions]:
     """Play the agent's batches, and yield their data once the agent has seen them.
 
-    A batch comes in parts if it would not fit in memory or, with `cut`, at checkpoints.
+    A batch comes in parts if it would not fit in memory, or if `sample` plays less of it.
     `follow` gets its policy first, since an agent may change that in place as it learns.
     """
-    sample = sampler(env, schedule, agent.agents)
-    sparse = env.most_rows > DEAR_DRAW
+    sample = sample or sampler(env, schedule, agent.agents)
     played = 0
     answer = _query_answerer(agent, env, schedule) if agent.asks_queries else None
     by_default = schedule.simulate == "auto" and schedule.episodes == MAX_EPISODES
@@ -237,8 +297,7 @@ def batches(
             return
         follow(policy)
         while played < end:
-            stop = min(end, next_checkpoint(played, sparse)) if cut and length > 1 else end
-            data = sample(policy, stop - played)
+            data = sample(policy, end - played)
             agent.observe(data)
             if answer is not None:
                 agent.ask_queries(answer)
@@ -271,7 +330,8 @@ def play_episodes(agent: EpisodicAgent, env: Any, schedule: Schedule) -> RunResu
     oracle = PolicyOracle(env)
     regret_error = 0.0
     watch = ActionWatch(env.task, schedule.episodes)
-    for data in batches(agent, env, schedule, cut=not agent.stops_itself, follow=oracle.follow):
+    sample = None if agent.stops_itself else CheckpointSampler(agent, env, schedule, recorder)
+    for data in batches(agent, env, schedule, sample=sample, follow=oracle.follow):
         schedule.watch(data)
         watch.add(data)
         if promise.returns is not None:
@@ -282,6 +342,8 @@ def play_episodes(agent: EpisodicAgent, env: Any, schedule: Schedule) -> RunResu
         if last and isinstance(planner, OptimisticAgent):
             planner.prove()
         recorder.add(data.episodes, data.total_return(env.task), data.episodes * oracle.loss)
+        if sample is not None:
+            sample.record_passed()
         # Errors of different policies may be correlated, so they add and not in squares.
         regret_error += data.episodes * oracle.error
     details: dict[str, Any] = {"regret_error": regret_error} if regret_error else {}

@@ -1,8 +1,8 @@
 """Following a run in memory that grows only with the logarithm of its length."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,16 @@ def next_checkpoint(played: int, sparse: bool = False) -> int:
     digits = 1 if sparse and played >= SPARSE_FROM else 2
     step: int = 10 ** max(len(str(played)) - digits, 0)
     return (played // step + 1) * step
+
+
+class Row(NamedTuple):
+    """A run's totals after some episodes, with its least bound and its formula, or else NaN."""
+
+    episodes: int
+    reward: float
+    regret: float
+    bound: float
+    prior_bound: float
 
 
 def _finite(value: float) -> float | None:
@@ -55,8 +65,9 @@ class Recorder:
         self._progress = progress
         self._planned = episodes
         self._worst_loss = worst_loss
-        self._sparse = sparse
+        self.sparse = sparse
         self._rows: list[tuple[int, float, float, float, float]] = []
+        self._latest = Row(0, 0.0, 0.0, 0.0, 0.0)
         self._reward = self._regret = 0.0
         self.played = 0
         self.room = 1
@@ -71,9 +82,39 @@ class Recorder:
         self._reward += reward
         self._regret += regret
         if self.room <= 0:
-            self._mark(self.played)
-            self.room = min(next_checkpoint(self.played, self._sparse), self._planned) - self.played
+            self._rows.append(self._take(self.played))
+            self.room = min(next_checkpoint(self.played, self.sparse), self._planned) - self.played
             self._progress(self.played)
+
+    def take_bounds(self) -> Row:
+        """Return the run as it stands, whether or not it is at a checkpoint."""
+        return self._latest if self._latest.episodes == self.played else self._take(self.played)
+
+    def fill_in(self, start: Row, passed: Sequence[tuple[int, float]]) -> None:
+        """Record the checkpoints since `start`, if one policy has played all the episodes.
+
+        `passed` has the episodes and the reward from `start` to each. A policy's regret is linear
+        in its episodes, so the line between two bounds on it is a bound too.
+        """
+        end = self.take_bounds()
+        self._rows.pop()  # `add` has recorded the end, which is not always a checkpoint.
+        length = end.episodes - start.episodes
+        first, earned, regret, bound, prior = start
+        loss = (end.regret - regret) / length
+        bound_slope = (end.bound - bound) / length
+        prior_slope = (end.prior_bound - prior) / length
+        self._rows += [
+            (
+                first + episodes,
+                earned + reward,
+                regret + episodes * loss,
+                bound + episodes * bound_slope,
+                prior + episodes * prior_slope,
+            )
+            for episodes, reward in passed
+        ]
+        if end.episodes in (self._planned, next_checkpoint(end.episodes - 1, self.sparse)):
+            self._rows.append(end)
 
     def stretches(self, episodes: int) -> Iterator[tuple[int, int]]:
         """Cut `episodes` at the checkpoints. The caller adds each stretch in turn."""
@@ -86,7 +127,7 @@ class Recorder:
     def _caveats(self) -> tuple[str, ...]:
         return (*self._agent.caveats, *self._guarantee.unmet)
 
-    def _mark(self, fixed_episodes: int) -> None:
+    def _take(self, fixed_episodes: int) -> Row:
         promise = self._guarantee
         proved = not self._caveats()
         prior = promise.bound(fixed_episodes) if proved and promise.bound else None
@@ -99,7 +140,8 @@ class Recorder:
         if bounds and promise.plays is not None:
             least = promise.plays.regret_bound(least, final=fixed_episodes == self._planned)
         formula = math.nan if prior is None else prior
-        self._rows.append((self.played, self._reward, self._regret, least, formula))
+        self._latest = Row(self.played, self._reward, self._regret, least, formula)
+        return self._latest
 
     def result(self, details: dict[str, Any] | None = None, **fields: Any) -> RunResult:
         """Close the run. `fields` are those of `RunResult` that only the loop knows."""
@@ -107,7 +149,7 @@ class Recorder:
         if self.played < self._planned:
             # The agent chose when to stop, so only the planned length was fixed in advance.
             self._rows = [row for row in self._rows if row[0] < self.played]
-            self._mark(self._planned)
+            self._rows.append(self._take(self._planned))
         episodes, reward, regret, bound, prior = map(np.array, zip(*self._rows, strict=True))
         if caveats := self._caveats():
             bound[:] = prior[:] = math.nan  # A contradiction found late voids earlier bounds too.
