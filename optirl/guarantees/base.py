@@ -30,42 +30,52 @@ _RULES: dict[type, Callable[..., "Guarantee"]] = {}
 
 
 @kernel
-def _add_batch(
-    rows: Rewards, episodes: int, span: float, earlier: int, layer_totals: FloatArray
+def _add_batches(
+    rows: Rewards,
+    batches: int,
+    episodes: int,
+    span: float,
+    earlier: int,
+    layer_totals: FloatArray,
+    scratch: FloatArray,
 ) -> tuple[float, float]:
     """Add to `layer_totals`, and bound the squared distances of the returns from the old mean.
 
+    The rows are those of `batches` equal batches in turn, each of `episodes`.
     Counts hide the single returns. So the first bound is Minkowski's, by the layers' squares, and
     the second is the chord of the square across the range of returns.
     """
     layer, earned, count = rows
     horizon = len(layer_totals)
-    weight = 1 / max(earlier, 1)
-    mean = 0.0
-    for total in layer_totals:
-        mean += weight * total
-    guess = min(max(mean, 0.0), span)  # Noise can take the mean out of the range.
-    totals = np.zeros(horizon)
-    squares = np.zeros(horizon)
-    for row in range(len(layer)):
-        totals[layer[row]] += count[row] * earned[row]
-        distance = earned[row] - weight * layer_totals[layer[row]] - (guess - mean) / horizon
-        squares[layer[row]] += count[row] * distance * distance
-    total = minkowski = 0.0
-    for index in range(horizon):
-        total += totals[index]
-        minkowski += math.sqrt(squares[index])
-        layer_totals[index] += totals[index]
-    error = total - episodes * guess
-    chord = (span - 2 * guess) * error + episodes * guess * (span - guess)
-    return (error * error if episodes == 1 else minkowski * minkowski), chord
+    length = len(layer) // batches
+    squares = chords = 0.0
+    for batch in range(batches):
+        weight = 1 / max(earlier + batch * episodes, 1)
+        mean = 0.0
+        for index in range(horizon):
+            mean += weight * layer_totals[index]
+            scratch[0, index] = scratch[1, index] = 0.0
+        guess = min(max(mean, 0.0), span)  # Noise can take the mean out of the range.
+        for row in range(batch * length, (batch + 1) * length):
+            distance = earned[row] - weight * layer_totals[layer[row]] - (guess - mean) / horizon
+            scratch[0, layer[row]] += count[row] * earned[row]
+            scratch[1, layer[row]] += count[row] * distance * distance
+        total = minkowski = 0.0
+        for index in range(horizon):
+            total += scratch[0, index]
+            minkowski += math.sqrt(scratch[1, index])
+            layer_totals[index] += scratch[0, index]
+        error = total - episodes * guess
+        squares += error * error if episodes == 1 else minkowski * minkowski
+        chords += (span - 2 * guess) * error + episodes * guess * (span - guess)
+    return squares, chords
 
 
 class Returns:
     """The sum of a run's returns, and a bound on their squared distances from the running mean.
 
     Each reward is measured from the least that a step could earn on average, so that a large
-    common offset costs no precision. With noise, the two bounds of `_add_batch` are summed apart,
+    common offset costs no precision. With noise, the two bounds of `_add_batches` are summed apart,
     as `squares` and `chords`: the lesser in each batch would be chosen by the noise.
     What follows an episode with no horizon is taken to earn that least.
     """
@@ -79,16 +89,24 @@ class Returns:
         self.noise = task.return_noise
         self.squares = self.chords = 0.0
         self._layer_totals = np.zeros(task.horizon)
+        self._scratch = np.empty((2, task.horizon))
 
-    def add(self, data: Transitions) -> None:
-        """Count whole episodes that were chosen before they were played, and have been checked."""
+    def add(self, data: Transitions, traced: bool = False) -> None:
+        """Count whole episodes that were chosen before they were played, and have been checked.
+
+        If they are `traced`, the rows are trajectories in the order played, which show each return.
+        """
         task = self.task
-        earned = task.step_weights[data.layer] * (data.reward - self.low / task.steps_left[0])
+        earned = data.reward - self.low / task.steps_left[0]
+        if task.discount < 1:
+            earned *= task.step_weights[data.layer]
         rows = data.layer, earned, data.count
-        squares, chord = _add_batch(
-            rows, data.episodes, self.span, self.episodes, self._layer_totals
+        batches = data.episodes if traced else 1
+        each = data.episodes // batches
+        squares, chord = _add_batches(
+            rows, batches, each, self.span, self.episodes, self._layer_totals, self._scratch
         )
-        self.squares += squares if self.noise or data.episodes == 1 else min(squares, chord)
+        self.squares += squares if self.noise or each == 1 else min(squares, chord)
         self.chords += chord
         self.episodes += data.episodes
 

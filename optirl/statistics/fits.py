@@ -24,6 +24,11 @@ class LinearFit:
     whiten : ndarray of shape (d, d)
         The inverse of the Gram matrix's lower factor, by which all three were multiplied.
 
+    Notes
+    -----
+    A *joint* fit has one more axis on each, for the groups. It serves only the properties and
+    `centred`.
+
     Attributes
     ----------
     widths : ndarray of shape (pairs,)
@@ -37,7 +42,7 @@ class LinearFit:
         self.reward_sum = reward_sum
         self.next_sum = next_sum
         self.whiten = whiten
-        self.widths: FloatArray = np.sqrt(np.einsum("pd,pd->p", features, features))
+        self.widths: FloatArray = np.sqrt(np.einsum("...d,...d->...", features, features))
 
     def weights(self, values: FloatArray) -> FloatArray:
         """Return the fit to ``r + values[s']``, as weights of the features as they were given."""
@@ -51,10 +56,10 @@ class LinearFit:
         """Return the predictions of ``values[s']``, for a vector or for each column."""
         return self.features @ (self.next_sum @ values)
 
-    @cached_property
+    @property
     def masses(self) -> FloatArray:
         """The predictions of the constant 1."""
-        return np.asarray(self.features @ self.next_sum.sum(axis=1))
+        return (self.features @ self.next_sum.sum(axis=-1, keepdims=True))[..., 0]
 
     def arrivals(self, flow: FloatArray, n_states: int) -> FloatArray:
         """Return the predicted mass of each next state, given that of each pair."""
@@ -62,28 +67,36 @@ class LinearFit:
 
     def most_expected(self, sizes: FloatArray) -> FloatArray:
         """Bound ``|expected(e)|`` for all e with ``|e| <= sizes``."""
-        if len(self.features) * len(sizes) <= MOST_EXACT_ENTRIES:
-            return self._flow_sizes @ sizes
-        scales, norms = self._flow_norms
+        if self.forms_flows:
+            return self.flow_sizes @ sizes
+        scales, norms = self.flow_norms
         return np.asarray(norms * np.sqrt(scales @ sizes**2))
 
+    @property
+    def forms_flows(self) -> bool:
+        """Whether `flow_sizes` is small enough to form. If not, `flow_norms` stands in."""
+        return self.features.shape[-2] * self.next_sum.shape[-1] <= MOST_EXACT_ENTRIES
+
     @cached_property
-    def _flow_sizes(self) -> FloatArray:
+    def flow_sizes(self) -> FloatArray:
+        """The absolute values of the fitted transitions."""
         return np.abs(self.features @ self.next_sum)
 
     @cached_property
-    def _flow_norms(self) -> tuple[FloatArray, FloatArray]:
+    def flow_norms(self) -> tuple[FloatArray, FloatArray]:
         """Cauchy-Schwarz, with each state scaled by the usual size of the flows into it."""
-        squares = (self.features.T @ self.features @ self.next_sum * self.next_sum).sum(axis=0)
+        squares = (self.features.mT @ self.features @ self.next_sum * self.next_sum).sum(axis=-2)
         scales = np.sqrt(squares.clip(min=0))
-        scales += 1e-6 * scales.max() or 1.0
-        form = self.next_sum / scales @ self.next_sum.T
-        return scales, np.sqrt(np.einsum("pd,pd->p", self.features @ form, self.features).clip(0))
+        largest = scales.max(axis=-1, keepdims=True)
+        scales += np.where(largest > 0, 1e-6 * largest, 1.0)
+        form = self.next_sum / scales[..., None, :] @ self.next_sum.mT
+        squares = np.einsum("...d,...d->...", self.features @ form, self.features)
+        return scales, np.sqrt(squares.clip(min=0))
 
     def centred(self, steps: float) -> "LinearFit":
         """Return the fit at each feature less the mean of the `steps` seen, then at that mean."""
-        mean = self.next_sum.sum(axis=1) / max(steps, 1.0)
-        features = np.vstack([self.features - mean, mean])
+        mean = self.next_sum.sum(axis=-1)[..., None, :] / max(steps, 1.0)
+        features = np.concatenate([self.features - mean, mean], axis=-2)
         return LinearFit(features, self.reward_sum, self.next_sum, self.whiten)
 
 
@@ -106,10 +119,6 @@ class TabularFit:
         if values.ndim == 2:
             return self.flows.to_dense(len(values)) @ values
         return self.flows.times(values)
-
-    @cached_property
-    def masses(self) -> FloatArray:
-        return np.bincount(self.flows.rows, self.flows.values, len(self.widths)).astype(np.float64)
 
     def arrivals(self, flow: FloatArray, n_states: int) -> FloatArray:
         return self.flows.column_sums(flow, n_states)

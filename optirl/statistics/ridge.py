@@ -224,24 +224,28 @@ class LinearStatistics(Stored):
 
     def widths(self) -> FloatArray:
         """Return ``‖φ‖`` in each group's inverse Gram norm, of shape (groups, S, A)."""
-        whitened = (self._pairs @ inverse for inverse in self._inverses())
-        squares = [np.einsum("pd,pd->p", pairs, pairs) for pairs in whitened]
+        whitened = self._pairs @ self._inverses()
+        squares = np.einsum("gpd,gpd->gp", whitened, whitened)
         return np.sqrt(pair_table(squares, len(self.features)))
 
-    def _inverses(self) -> list[FloatArray]:
+    def _inverses(self) -> FloatArray:
         from scipy.linalg.lapack import dtrtri
 
-        return [dtrtri(upper)[0] for upper in self.upper]
+        return np.array([dtrtri(upper)[0] for upper in self.upper])
+
+    def _whitened(self) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+        inverses = self._inverses()
+        whiten = inverses.mT
+        rewards = np.matvec(whiten, self.reward_sum)
+        return self._pairs @ inverses, rewards, whiten @ self.next_sum, whiten
+
+    def joint_fit(self) -> LinearFit:
+        """Return the regressions of all groups in one."""
+        return LinearFit(*self._whitened())
 
     def fits(self) -> list[LinearFit]:
         """Return each group's regression."""
-        whitening = (inverse.T for inverse in self._inverses())
-        return [
-            LinearFit(self._pairs @ whiten.T, whiten @ rewards, whiten @ moves, whiten)
-            for whiten, rewards, moves in zip(
-                whitening, self.reward_sum, self.next_sum, strict=True
-            )
-        ]
+        return list(map(LinearFit, *self._whitened()))
 
     def evaluate(
         self, policy: FloatArray, start: FloatArray, discount: float = 1.0
@@ -328,6 +332,10 @@ class TabularStatistics(TransitionCounts):
     def widths(self) -> FloatArray:
         return pair_table((self.visits + self.ridge) ** -0.5, self.n_states)
 
+    def joint_fit(self) -> TabularFit:
+        gram = self.visits.ravel() + self.ridge
+        return TabularFit(gram, self.reward_sum.ravel(), self.successors.counts)
+
     def fits(self) -> list[TabularFit]:
         return [
             TabularFit(visits + self.ridge, self.reward_sum[group], self._next_counts(group))
@@ -371,6 +379,26 @@ def _add_moments(columns: Columns, shift: float, pairs: FloatArray, moments: Flo
             term *= rewards[row] - shift
 
 
+@inner_kernel
+def residual_squares(
+    pairs: FloatArray,
+    moments: FloatArray,
+    group: int,
+    values: FloatArray,
+    predictions: FloatArray,
+    products: float,
+) -> float:
+    """Return the sum of `Residuals`, given the weighted sum of targets times predictions."""
+    total = -2 * products
+    for state in range(len(values)):
+        value = values[state]
+        total += (moments[group, 0, state] * value + 2 * moments[group, 1, state]) * value
+        total += moments[group, 2, state]
+    for pair in range(pairs.shape[1]):
+        total += pairs[group, pair] * predictions[pair] * predictions[pair]
+    return max(total, 0.0)
+
+
 class Residuals(Stateful):
     """The moments that give ``Σ weight · (r + V(s') - prediction)²`` for any V and any fit.
 
@@ -405,7 +433,5 @@ class Residuals(Stateful):
 
     def squares(self, group: int, fit: Fit, values: FloatArray, predictions: FloatArray) -> float:
         """Return the sum for `predictions` that are ``fit.backup(values)``."""
-        arrivals, rewards, squared_rewards = self.moments[group]
-        targets = squared_rewards.sum() + (2 * rewards + arrivals * values) @ values
         products = fit.weights(values) @ self.sums.target_sums(group, values)
-        return max(float(targets - 2 * products + self.pairs[group] @ predictions**2), 0.0)
+        return residual_squares(self.pairs, self.moments, group, values, predictions, products)

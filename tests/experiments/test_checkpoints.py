@@ -22,5 +22,5 @@ def test_passing_checkpoints_changes_no_reward_and_no_regret(settings):
     np.testing.assert_array_equal(passed.trace.episodes, cut.trace.episodes)
     np.testing.assert_allclose(passed.trace.reward, cut.trace.reward)
     np.testing.assert_allclose(passed.trace.regret, cut.trace.regret, atol=1e-9)
-    np.testing.assert_allclose(passed.trace.bound, cut.trace.bound, rtol=0.25)
+    assert passed.bound <= 1.05 * cut.bound
     assert passed.certified

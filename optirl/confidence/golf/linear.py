@@ -25,7 +25,7 @@ from optirl.confidence.golf.intervals import ridge_intervals
 from optirl.confidence.golf.sharp import (
     LayerRanges,
     Prior,
-    Regression,
+    Regressions,
     fitted_values,
     heuristic_radii,
     sharp_radii,
@@ -39,7 +39,7 @@ from optirl.confidence.own_radius import (
     returned,
 )
 from optirl.radii.ellipsoids import mixture_radius, oful_radius
-from optirl.statistics.fits import Fit, LinearFit
+from optirl.statistics.fits import Fit
 from optirl.statistics.ridge import LinearStatistics, Residuals, TabularStatistics, leverages
 from optirl.tasks.constants import Constant, Constants, Source
 from optirl.tasks.policies import Policy, at_every_layer
@@ -302,6 +302,7 @@ class ChainSet(RidgeChainSet):
             if adaptive and ridge is None:
                 self.penalty = sharp_ridge(task, self.units, self.norm_bound, pairs)
             self.reach = 0.0  # Each pair is fitted apart, so rounding is not magnified.
+            self._feature_sizes = np.zeros(0)
         else:
             model = linear_model(self._ranged, function_class, ridge, adaptive)
             self.units = model.units
@@ -418,9 +419,9 @@ class ChainSet(RidgeChainSet):
                 self._fits(), self.residuals, self.ranges, self.episodes, self.version2_heuristic
             )
         else:
-            delta = self.shares.coverage
+            fits = self._regressions(self.residuals)
             radii = math.sqrt(self.inflation) * sharp_radii(
-                self._regressions(), self.residuals, self.ranges, self._prior(), delta, self.error
+                fits, self.residuals, self.ranges, self._prior(), self.shares.coverage, self.error
             )
             radii += 2 * self.misfit
         return self.radius_scale * radii
@@ -428,21 +429,12 @@ class ChainSet(RidgeChainSet):
     def _fits(self) -> list[Fit]:
         return [*self.statistics.fits()] * (self.task.horizon if self.pooled else 1)
 
-    def _regressions(self) -> list[Regression]:
-        copies = self.task.horizon if self.pooled else 1
-        steps = copies * self.episodes
-        regressions = []
-        for group, (fit, gain) in enumerate(zip(self._fits(), self.information, strict=False)):
-            centred = None
-            rounding = 0.0
-            if isinstance(fit, LinearFit):
-                # A sharp radius can be far below Y, which `rounding_caveats` takes as its size.
-                size = self.units.target_bound + self.task.noise
-                sums = EPSILON * steps * size * self._feature_sizes
-                centred = fit.centred(steps)
-                rounding = math.hypot(*np.abs(fit.whiten) @ sums)
-            regressions.append(Regression(group, fit, centred, float(gain), rounding, self.misfit))
-        return regressions * copies
+    def _regressions(self, residuals: Residuals) -> Regressions:
+        steps = self.episodes * (self.task.horizon if self.pooled else 1)
+        # A sharp radius can be far below Y, which `rounding_caveats` takes as its size.
+        size = self.units.target_bound + self.task.noise
+        errors = EPSILON * steps * size * self._feature_sizes
+        return Regressions.of(self.statistics, residuals, steps, errors, self.misfit)
 
     def _prior(self) -> Prior:
         """A W that was derived from the range of values shrinks with that range."""

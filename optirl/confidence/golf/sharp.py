@@ -14,43 +14,18 @@ import numpy as np
 from optirl.radii.ellipsoids import heuristic_radius, mixture_radius, residual_radius
 from optirl.radii.likelihood import heuristic_boundary
 from optirl.statistics.fits import Fit, LinearFit
-from optirl.statistics.ridge import Residuals
+from optirl.statistics.ridge import LinearStatistics, Residuals, TabularStatistics, residual_squares
 from optirl.tasks.task import Task
 from optirl_solvers.common import FloatArray
+from optirl_solvers.common.compile import callee_kernel, inner_kernel
+from optirl_solvers.common.vectors import SparseRows
 
 REFINEMENTS = 3  # A smaller radius bounds the residuals better, which gives a smaller radius.
+NO_MATRICES = np.empty((0, 0, 0))
+NO_ROWS = SparseRows.empty(0)
 
-
-class ValueBounds(NamedTuple):
-    """Says that ``|V(s) - κ - middle[s]| <= half[s]`` for one unknown κ with ``|κ| <= common``.
-
-    An error that all states share is held in κ, where it does not add to the span.
-    """
-
-    middle: FloatArray
-    half: FloatArray
-    common: float
-
-    @classmethod
-    def between(cls, least: FloatArray, most: FloatArray, common: float) -> "ValueBounds":
-        """Say that ``V - κ`` lies between `least` and `most`."""
-        return cls((most + least) / 2, (most - least) / 2, common)
-
-    def capped(self, cap: float) -> "ValueBounds":
-        """Bound ``min(V, cap)``."""
-        low = np.minimum(self.middle - self.half, cap - self.common)
-        high = np.minimum(self.middle + self.half, cap + self.common)
-        return self.between(low, high, self.common)
-
-    def scaled(self, factor: float) -> "ValueBounds":
-        """Bound ``factor * V``."""
-        if factor == 1:
-            return self
-        return ValueBounds(factor * self.middle, factor * self.half, factor * self.common)
-
-    def extremes(self) -> tuple[float, float]:
-        """Bound ``V - κ`` over all states."""
-        return float((self.middle - self.half).min()), float((self.middle + self.half).max())
+_mixture_radius = callee_kernel(mixture_radius)
+_residual_radius = callee_kernel(residual_radius)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -98,19 +73,97 @@ class LayerRanges:
         )
 
 
-class Regression(NamedTuple):
-    """One layer's regression, which pooled layers share.
+class Matrices(NamedTuple):
+    """A matrix for each group, with a column for each state: `dense`, unless that is empty."""
 
-    `centred` is `LinearFit.centred`, and `rounding` is added to each radius. `misfit` is ζ√n:
-    the most that errors of ζ in the n targets move the fit.
+    dense: FloatArray
+    sparse: SparseRows
+
+
+class Sensitivity(NamedTuple):
+    """How far each group's predictions can move, with a row for each group.
+
+    Errors of at most e in the next values move them by at most ``flows @ e`` or, if there are
+    `scales`, by ``norms * sqrt(scales @ e²)``.
     """
 
-    group: int
-    fit: Fit
-    centred: LinearFit | None
-    information: float
-    rounding: float
-    misfit: float = 0.0
+    widths: FloatArray
+    masses: FloatArray
+    flows: Matrices
+    scales: FloatArray
+    norms: FloatArray
+
+    @classmethod
+    def of(cls, fit: LinearFit) -> "Sensitivity":
+        """Return that of a joint fit."""
+        if fit.forms_flows:
+            nothing = np.empty((len(fit.widths), 0))
+            return cls(fit.widths, fit.masses, Matrices(fit.flow_sizes, NO_ROWS), nothing, nothing)
+        return cls(fit.widths, fit.masses, Matrices(NO_MATRICES, NO_ROWS), *fit.flow_norms)
+
+
+class Regressions(NamedTuple):
+    """The regression of each group, as compiled code takes them. Pooled layers are one group.
+
+    `rounding` is added to each radius. `misfit` is ζ√n: the most that errors of ζ in the n targets
+    move the fit. One-hot features have no `features`, no `masses` and nothing `centred`.
+    """
+
+    features: FloatArray  # (groups, pairs, d), whitened.
+    reward_sum: FloatArray  # (groups, d): with `next_sum`, the fitted weights.
+    next_sum: Matrices
+    weighted_reward_sum: FloatArray  # The same two for the steps as `Residuals` weighs them.
+    weighted_next_sum: Matrices
+    plain: Sensitivity
+    centred: Sensitivity  # That of `LinearFit.centred`.
+    information: FloatArray
+    rounding: FloatArray
+    misfit: float
+
+    @classmethod
+    def of(
+        cls,
+        statistics: LinearStatistics | TabularStatistics,
+        residuals: Residuals,
+        steps: int,
+        sum_errors: FloatArray,
+        misfit: float,
+    ) -> "Regressions":
+        """Fit `steps` steps in each group. Rounding may have moved their sums by `sum_errors`."""
+        groups = len(statistics.reward_sum)
+        weighted = residuals.sums
+        if isinstance(statistics, TabularStatistics):
+            assert isinstance(weighted, TabularStatistics)
+            counted = statistics.joint_fit()
+            flows = Matrices(NO_MATRICES, counted.flows)
+            widths = counted.widths.reshape(groups, -1)
+            nothing = np.empty((groups, 0))
+            return cls(
+                features=NO_MATRICES,
+                reward_sum=counted.rewards.reshape(groups, -1),
+                next_sum=flows,
+                weighted_reward_sum=weighted.reward_sum,
+                weighted_next_sum=Matrices(NO_MATRICES, weighted.successors.counts),
+                plain=Sensitivity(widths, nothing, flows, nothing, nothing),
+                centred=Sensitivity(nothing, nothing, flows, nothing, nothing),
+                information=statistics.information,
+                rounding=np.zeros(groups),
+                misfit=misfit,
+            )
+        assert isinstance(weighted, LinearStatistics)
+        fit = statistics.joint_fit()
+        return cls(
+            features=fit.features,
+            reward_sum=fit.reward_sum,
+            next_sum=Matrices(fit.next_sum, NO_ROWS),
+            weighted_reward_sum=np.matvec(fit.whiten, weighted.reward_sum),
+            weighted_next_sum=Matrices(fit.whiten @ weighted.next_sum, NO_ROWS),
+            plain=Sensitivity.of(fit),
+            centred=Sensitivity.of(fit.centred(steps)),
+            information=statistics.information,
+            rounding=np.hypot.reduce(np.abs(fit.whiten) @ sum_errors, axis=1),
+            misfit=misfit,
+        )
 
 
 class Prior(NamedTuple):
@@ -120,17 +173,8 @@ class Prior(NamedTuple):
     slope: float
 
 
-def _best_within(
-    fitted: FloatArray, errors: FloatArray, n_states: int
-) -> tuple[FloatArray, FloatArray]:
-    """Bound each state's best value from below and from above."""
-    lower = (fitted - errors).reshape(-1, n_states)
-    upper = (fitted + errors).reshape(-1, n_states)
-    return lower.max(axis=0), upper.max(axis=0)
-
-
 def sharp_radii(
-    regressions: list[Regression],
+    regressions: Regressions,
     residuals: Residuals,
     ranges: LayerRanges,
     prior: Prior,
@@ -143,55 +187,183 @@ def sharp_radii(
     `error` of the class, the radii are for its nearest member and the targets ``r + V*`` less Q*'s
     own distance from it, so the set needs two `misfit`s more.
     """
-    horizon = len(regressions)
-    n_states = residuals.moments.shape[2]
-    share = delta / (2 * horizon)
-    radii = np.empty(horizon)
-    ahead = ValueBounds(np.zeros(n_states), np.zeros(n_states), 0.0)
-    span = 0.0
-    for layer in reversed(range(horizon)):
-        group, fit, centred, information, rounding, misfit = regressions[layer]
-        ahead = ahead.scaled(ranges.discount)
-        span *= ranges.discount
-        span = min(span + ranges.rewards[1] - ranges.rewards[0], ranges.spans[layer])
-        noise = math.hypot(ranges.noise, span / 2)
-        least, most = map(sum, zip(ahead.extremes(), ranges.rewards, strict=True))  # Of Q* - κ.
-        size = min(most + ahead.common, ranges.ceilings[layer])
-        penalty = prior.fixed + prior.slope * (size + error) ** 2
-        radius = mixture_radius(information, noise, penalty, share) + rounding
+    radii = np.empty(len(ranges.spans))
+    low, high = ranges.rewards
+    _fill_radii(
+        regressions,
+        residuals.pairs,
+        residuals.moments,
+        ranges.spans,
+        ranges.ceilings,
+        tuple(map(float, (low, high, ranges.value_bound, ranges.noise, ranges.discount))),
+        tuple(map(float, (*prior, delta / (2 * len(radii)), error))),
+        np.zeros((6, residuals.moments.shape[2])),
+        np.empty((3, residuals.pairs.shape[1] + 1)),
+        np.empty((2, regressions.reward_sum.shape[1])),
+        radii,
+    )
+    return radii
 
-        fitted = fit.backup(ahead.middle)
-        carried = fit.most_expected(ahead.half)
-        if ahead.common:
-            carried += ahead.common * np.abs(fit.masses - 1)
-        if error:
-            carried += misfit * fit.widths + error
-        farthest = np.maximum(fitted - least, most - fitted)
-        seen = math.sqrt(residuals.squares(group, fit, ahead.middle, fitted))
-        seen += math.sqrt(residuals.moments[group, 0] @ ahead.half**2)
+
+@callee_kernel
+def _multiply(matrices: Matrices, group: int, vector: FloatArray, out: FloatArray, n: int) -> None:
+    """Set the first `n` entries of `out`, which are all that the product has."""
+    dense = matrices.dense
+    offsets, states, values = matrices.sparse
+    for row in range(n):
+        total = 0.0
+        if len(dense):
+            for column in range(len(vector)):
+                total += dense[group, row, column] * vector[column]
+        else:
+            for entry in range(offsets[group * n + row], offsets[group * n + row + 1]):
+                total += values[entry] * vector[states[entry]]
+        out[row] = total
+
+
+@callee_kernel
+def _carry(moves: Sensitivity, group: int, half: FloatArray, out: FloatArray) -> None:
+    """Bound what errors of `half` in the next values do to each prediction."""
+    if not moves.scales.shape[1]:
+        _multiply(moves.flows, group, half, out, moves.widths.shape[1])
+        return
+    total = 0.0
+    for state in range(len(half)):
+        total += moves.scales[group, state] * half[state] * half[state]
+    for pair in range(moves.norms.shape[1]):
+        out[pair] = moves.norms[group, pair] * math.sqrt(total)
+
+
+@callee_kernel
+def _enclose(
+    fitted: FloatArray,
+    errors: FloatArray,
+    floor: float,
+    ceiling: float,
+    low: FloatArray,
+    high: FloatArray,
+) -> tuple[float, float]:
+    """Bound each state's best value. Return the bounds' joint span, and their summed widths."""
+    least = math.inf
+    most = -math.inf
+    widths = 0.0
+    for state in range(len(low)):
+        lower = upper = floor
+        for pair in range(state, len(fitted) - 1, len(low)):
+            lower = max(lower, fitted[pair] - errors[pair])
+            upper = max(upper, fitted[pair] + errors[pair])
+        low[state] = min(lower, ceiling)
+        high[state] = min(upper, ceiling)
+        least = min(least, low[state])
+        most = max(most, high[state])
+        widths += high[state] - low[state]
+    return most - least, widths
+
+
+@inner_kernel
+def _fill_radii(
+    fits: Regressions,
+    pair_weights: FloatArray,
+    moments: FloatArray,
+    spans: FloatArray,
+    ceilings: FloatArray,
+    ranges: tuple[float, ...],
+    terms: tuple[float, ...],
+    by_state: FloatArray,
+    by_pair: FloatArray,
+    by_feature: FloatArray,
+    radii: FloatArray,
+) -> None:
+    """Do the work of `sharp_radii`, in the space of the three arrays before `radii`.
+
+    The next layer has ``|γ V*(s) - κ - middle[s]| <= half[s]`` for one unknown ``|κ| <= common``.
+    An error that all states share is held in κ, where it does not add to the span.
+    """
+    least_reward, most_reward, value_bound, reward_noise, discount = ranges
+    fixed, slope, share, error = terms
+    middle = by_state[0]
+    half = by_state[1]
+    fitted = by_pair[0]
+    carried = by_pair[1]
+    errors = by_pair[2]
+    weights = by_feature[0]
+    sums = by_feature[1]
+    pairs = pair_weights.shape[1]
+    widths = fits.plain.widths
+    linear = len(fits.features) > 0
+    common = span = lowest = highest = 0.0
+    for layer in range(len(radii) - 1, -1, -1):
+        group = min(layer, len(pair_weights) - 1)
+        rounding = fits.rounding[group]
+        span = min(discount * span + most_reward - least_reward, spans[layer])
+        noise = math.hypot(reward_noise, span / 2)
+        least = lowest + least_reward  # Of Q* - κ.
+        most = highest + most_reward
+        size = min(most + common, ceilings[layer]) + error
+        penalty = fixed + slope * size * size
+        radius = _mixture_radius(fits.information[group], noise, penalty, share) + rounding
+
+        _multiply(fits.next_sum, group, middle, weights, len(weights))
+        _multiply(fits.weighted_next_sum, group, middle, sums, len(sums))
+        products = 0.0
+        for i in range(len(weights)):
+            weights[i] += fits.reward_sum[group, i]
+            products += weights[i] * (fits.weighted_reward_sum[group, i] + sums[i])
+        if linear:
+            _multiply(Matrices(fits.features, fits.next_sum.sparse), group, weights, fitted, pairs)
+        _carry(fits.plain, group, half, carried)
+        for pair in range(pairs):
+            carried[pair] += fits.misfit * widths[group, pair] + error
+            if linear:
+                carried[pair] += common * abs(fits.plain.masses[group, pair] - 1)
+            else:
+                fitted[pair] = weights[pair]
+
+        unsure = 0.0
+        for state in range(len(half)):
+            unsure += moments[group, 0, state] * half[state] * half[state]
+        seen = math.sqrt(residual_squares(pair_weights, moments, group, middle, fitted, products))
+        seen += math.sqrt(unsure)
         for _ in range(REFINEMENTS):
-            errors = np.minimum(carried + radius * fit.widths, farthest)
-            squares = (seen + math.sqrt(residuals.pairs[group] @ errors**2)) ** 2
-            refined = residual_radius(squares, noise, penalty, share) + rounding
+            missed = 0.0
+            for pair in range(pairs):
+                farthest = max(fitted[pair] - least, most - fitted[pair])
+                miss = min(carried[pair] + radius * widths[group, pair], farthest)
+                missed += pair_weights[group, pair] * miss * miss
+            root = seen + math.sqrt(missed)
+            refined = _residual_radius(root * root, noise, penalty, share) + rounding
             if refined >= radius:
                 break
             radius = refined
         radii[layer] = radius
 
-        errors = carried + radius * fit.widths
-        low, high = np.minimum(np.maximum(_best_within(fitted, errors, n_states), least), most)
-        found = [ValueBounds.between(low, high, ahead.common)]
-        if centred is not None:
-            errors = centred.most_expected(ahead.half) + (radius + misfit) * centred.widths
-            errors[:-1] += error
-            errors += ahead.common * np.abs(centred.masses)
-            low, high = _best_within(fitted, errors[:-1], n_states)
-            found.append(ValueBounds.between(low, high, errors[-1]))
-        span = min(high - low for low, high in map(ValueBounds.extremes, found))
-        ahead = min(found, key=lambda each: each.half.sum())
-        if ranges.ceilings[layer] > ranges.value_bound:
-            ahead = ahead.capped(ranges.value_bound)
-    return radii
+        for pair in range(pairs):
+            errors[pair] = carried[pair] + radius * widths[group, pair]
+        span, width = _enclose(fitted, errors, least, most, by_state[2], by_state[3])
+        kept = 2  # The row of `by_state` with the lower bounds. The upper ones follow it.
+        if linear:
+            _carry(fits.centred, group, half, errors)
+            for pair in range(pairs + 1):
+                errors[pair] += (radius + fits.misfit) * fits.centred.widths[group, pair]
+                errors[pair] += common * abs(fits.centred.masses[group, pair])
+                errors[pair] += error if pair < pairs else 0.0
+            other = _enclose(fitted, errors, -math.inf, math.inf, by_state[4], by_state[5])
+            span = min(span, other[0])
+            if other[1] < width:
+                kept = 4
+                common = errors[pairs]
+
+        cap = value_bound if ceilings[layer] > value_bound else math.inf
+        lowest = math.inf
+        highest = -math.inf
+        for state in range(len(half)):
+            low = discount * min(by_state[kept, state], cap - common)
+            high = discount * min(by_state[kept + 1, state], cap + common)
+            middle[state] = (high + low) / 2
+            half[state] = (high - low) / 2
+            lowest = min(lowest, low)
+            highest = max(highest, high)
+        common *= discount
 
 
 def fitted_values(fits: list[Fit], n_states: int, ranges: LayerRanges) -> FloatArray:

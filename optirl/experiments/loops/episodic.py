@@ -186,6 +186,11 @@ class CheckpointSampler:
 
     A draw usually ends at the next checkpoint. But early checkpoints are so dense that on a small
     table they would take most of the time, so there a draw goes past them.
+
+    Attributes
+    ----------
+    traced : bool
+        Whether the latest draw did so, and holds trajectories in the order played.
     """
 
     def __init__(
@@ -201,6 +206,7 @@ class CheckpointSampler:
             # A user's bound need not hold between checkpoints.
             self._passes = agent.agents == 1 and not rests_on_users_rule(agent)
             self._traces = env.draws_in_order and schedule.simulate != "counts"
+        self.traced = False
         self._start: Row | None = None
         self._passed: list[tuple[int, float]] = []
 
@@ -215,11 +221,12 @@ class CheckpointSampler:
             if stop > self._most:
                 break
             stops.append(stop)
+        self.traced = len(stops) > 1 and last == TRACED_EPISODES
         if len(stops) == 1:
             return self._sample(policy, stops[0])
         self._start = recorder.take_bounds()
         task = self._env.task
-        if last == TRACED_EPISODES:
+        if self.traced:
             data = self._env.sample_trajectories(policy, stops[-1], self._rng)
             totals = data.returns(task).cumsum().tolist()
             rewards = [totals[stop - 1] for stop in stops]
@@ -335,7 +342,7 @@ def play_episodes(agent: EpisodicAgent, env: Any, schedule: Schedule) -> RunResu
         schedule.watch(data)
         watch.add(data)
         if promise.returns is not None:
-            promise.returns.add(data)
+            promise.returns.add(data, traced=sample is not None and sample.traced)
         if promise.plays is not None:
             promise.plays.add(data)
         last = recorder.played + data.episodes == schedule.episodes
