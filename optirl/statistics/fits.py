@@ -59,7 +59,7 @@ class LinearFit:
     @property
     def masses(self) -> FloatArray:
         """The predictions of the constant 1."""
-        return (self.features @ self.next_sum.sum(axis=-1, keepdims=True))[..., 0]
+        return np.asarray(self.features @ self.next_sum.sum(axis=-1, keepdims=True))[..., 0]
 
     def arrivals(self, flow: FloatArray, n_states: int) -> FloatArray:
         """Return the predicted mass of each next state, given that of each pair."""
@@ -75,7 +75,7 @@ class LinearFit:
     @property
     def forms_flows(self) -> bool:
         """Whether `flow_sizes` is small enough to form. If not, `flow_norms` stands in."""
-        return self.features.shape[-2] * self.next_sum.shape[-1] <= MOST_EXACT_ENTRIES
+        return bool(self.features.shape[-2] * self.next_sum.shape[-1] <= MOST_EXACT_ENTRIES)
 
     @cached_property
     def flow_sizes(self) -> FloatArray:

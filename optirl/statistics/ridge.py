@@ -433,5 +433,5 @@ class Residuals(Stateful):
 
     def squares(self, group: int, fit: Fit, values: FloatArray, predictions: FloatArray) -> float:
         """Return the sum for `predictions` that are ``fit.backup(values)``."""
-        products = fit.weights(values) @ self.sums.target_sums(group, values)
+        products = float(fit.weights(values) @ self.sums.target_sums(group, values))
         return residual_squares(self.pairs, self.moments, group, values, predictions, products)
