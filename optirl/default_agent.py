@@ -44,6 +44,7 @@ from optirl.heuristics.auto_bandit import AutoBandit
 from optirl.heuristics.kernel_iteration import KernelValueIteration
 from optirl.heuristics.net_ucb import NetUCB
 from optirl.heuristics.posterior_guard import PosteriorGuard, can_guide_itself
+from optirl.heuristics.survey_guard import SurveyGuard, can_survey
 from optirl.tasks.bandit import BanditTask
 from optirl.tasks.task import Task
 from optirl_solvers.backends.registry import resolve_backend
@@ -300,6 +301,8 @@ def auto(
     if agent.epsilon is not None or isinstance(estimation, ParametricModel):
         return agent
     guide = guide or choose_guide(agent.confidence_set, task, settings.get("seed", 0))
+    if isinstance(guide, KernelValueIteration) and budget and can_survey(task):
+        return SurveyGuard(agent, guide, patience, budget)
     return EpisodicGuard(agent, guide, patience, budget)
 
 

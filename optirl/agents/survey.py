@@ -14,7 +14,6 @@ from typing import Protocol
 import numpy as np
 
 from optirl.agents.base import Batch
-from optirl.classes.kernel import KernelClass
 from optirl.classes.kernel_net import JITTER, KernelNet
 from optirl.confidence.survey import Episodes, mixture_ridge, reward_noise, survey_upper_bound
 from optirl.storage.archive import Stored
@@ -79,11 +78,9 @@ class Survey(Stored):
     ----------
     plays : ndarray of shape (H, N, A)
         How often each action has been taken in each cell.
-    spoilt : bool
-        Whether it was given episodes that it did not ask for. It then proves nothing.
     """
 
-    STATE = ("plays", "parts", "policy", "batch_end", "spoilt")
+    STATE = ("plays", "parts", "policy", "batch_end")
 
     def __init__(
         self, task: Task, estimates: Estimates, net: KernelNet, length: int, cost: float
@@ -99,7 +96,6 @@ class Survey(Stored):
         self.parts: list[tuple[FloatArray, IntArray, FloatArray]] = []
         self.policy: SurveyPolicy | None = None
         self.batch_end = 0
-        self.spoilt = False
 
     @property
     def episodes(self) -> int:
@@ -148,25 +144,32 @@ class Survey(Stored):
         actions[actions == gaps.argmin(axis=1)] = GREEDY
         return actions
 
-    def observe(self, data: Transitions) -> None:
-        """Keep the checked episodes of a batch. Any beyond its end are left out."""
+    def asked_for(self, data: Transitions) -> bool:
+        """Say whether checked steps are whole episodes of the batch's policy, from the start."""
         rows = data.episode_rows()
-        if rows is None or self.policy is None:
-            self.spoilt = True
-            return
+        policy = self.policy
+        if rows is None or policy is None or data.off_start(self.task):
+            return False
+        return all(
+            np.array_equal(policy(layer, data.state[steps]), data.action[steps])
+            for layer, steps in enumerate(rows.T)
+        )
+
+    def observe(self, data: Transitions) -> None:
+        """Keep episodes that were `asked_for`. Any beyond the batch's end are left out."""
+        rows = data.episode_rows()
+        assert rows is not None
         rows = rows[: self.batch_end - self.episodes]
+        if not len(rows):
+            return
         states = data.state[rows]
         actions = data.action[rows]
-        plays = self.plays.copy()
-        for layer in range(self.task.horizon if len(rows) else 0):
-            self.spoilt |= bool((self.policy(layer, states[:, layer]) != actions[:, layer]).any())
-            np.add.at(plays[layer], (self.net.nearest(states[:, layer]), actions[:, layer]), 1)
-        self.spoilt |= data.off_start(self.task)
-        self.plays = plays
+        cells = self.net.nearest(states.reshape(actions.size, -1)).reshape(actions.shape)
+        np.add.at(self.plays, (np.arange(self.task.horizon), cells, actions), 1)
         self.parts.append((states, actions, data.reward[rows]))
 
     def upper_bound(self, delta: float) -> float:
-        """Return the bound on V* of a finished survey, which holds with probability ``1 - delta``."""
+        """Return a finished survey's bound on V*, which holds with probability ``1 - delta``."""
         episodes = Episodes(*map(np.concatenate, zip(*self.parts, strict=True)))
         stake = survey_stake(self.task, self.cost)
         guess = self.estimates.values

@@ -4,7 +4,7 @@ With φ the kernel's feature map, a function of norm 1 differs at s from the mix
 at most ``‖φ(s) - Σ p φ(c)‖``. Since p >= 0, that also bounds the greatest of several functions.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -70,9 +70,7 @@ def has_unrelated_actions(functions: KernelClass, state: FloatArray) -> bool:
 
 
 class KernelNet(Stored):
-    """At most `size` of some states, each the farthest from those before it (Gonzalez, 1985).
-
-    The class must have unrelated actions, which all see the states through one kernel.
+    """Some states, called centres, for a class whose unrelated actions all have one kernel.
 
     Attributes
     ----------
@@ -80,10 +78,15 @@ class KernelNet(Stored):
     gram : ndarray of shape (N, N)
     """
 
-    def __init__(self, functions: KernelClass, states: FloatArray, size: int) -> None:
+    def __init__(self, functions: KernelClass, centres: FloatArray) -> None:
         self.functions = functions
-        self.states = states
-        self.size = size
+        self.centres = centres
+        self._points = functions.points(centres)[:, 0]
+        self.gram = functions.gram(self._points, self._points)
+
+    @classmethod
+    def covering(cls, functions: KernelClass, states: FloatArray, size: int) -> Self:
+        """Take at most `size` states, each the farthest from those before it (Gonzalez, 1985)."""
         points = functions.points(states[:CANDIDATES])[:, 0]
         lengths = functions.variances(points)
         distances = np.full(len(points), np.inf)
@@ -93,9 +96,7 @@ class KernelNet(Stored):
             chosen.append(far)
             products = functions.gram(points[[far]], points)[0]
             distances = np.minimum(distances, lengths + lengths[far] - 2 * products)
-        self.centres = states[chosen]
-        self._points = points[chosen]
-        self.gram = functions.gram(self._points, self._points)
+        return cls(functions, states[chosen])
 
     def nearest(self, states: FloatArray) -> IntArray:
         """Return the index of each state's nearest centre."""

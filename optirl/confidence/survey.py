@@ -165,7 +165,8 @@ class _Model:
 
     def _cover(self, layer: int, states: FloatArray, guess: Guess) -> _Cover:
         functions = self.functions
-        net = KernelNet(functions, states, min(MOST_CENTRES, MOST_PAIRS // self.task.n_actions + 1))
+        size = min(MOST_CENTRES, MOST_PAIRS // self.task.n_actions + 1)
+        net = KernelNet.covering(functions, states, size)
         weights, errors, nearest = net.mixtures(states)
         errors = functions.norm_bound * errors + functions.radius
         steps = self.task.steps_left[layer]

@@ -101,6 +101,11 @@ class Returns:
         if task.discount < 1:
             earned *= task.step_weights[data.layer]
         rows = data.layer, earned, data.count
+        paths = data.episode_rows() if task.n_states is None and data.episodes > 1 else None
+        if paths is not None:  # Vector states link the rows into trajectories.
+            order = paths.ravel()
+            rows = data.layer[order], earned[order], data.count[order]
+            traced = True
         batches = data.episodes if traced else 1
         each = data.episodes // batches
         squares, chord = _add_batches(

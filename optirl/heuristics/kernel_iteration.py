@@ -161,19 +161,24 @@ class KernelValueIteration(EpisodicAgent):
 
     def estimates(self) -> PosteriorMeans:
         """Return the values of value iteration with no bonus. There must be some data."""
-        span, layers = self._iterate(optimistic=False)
+        span, layers, _ = self._iterate(optimistic=False)
         shifts = self.statistics.shift * self.task.steps_left[:-1]
         constants = shifts + [posterior.mean for posterior in layers]
         weights = np.array([posterior.axes @ posterior.weights for posterior in layers])
         return PosteriorMeans(span, constants, weights)
 
+    def optimism(self) -> float:
+        """Return how much the bonuses add to the value of the start. There must be some data."""
+        return self._iterate(optimistic=True)[2] - self._iterate(optimistic=False)[2]
+
     def _replan(self) -> None:
-        span, layers = self._iterate(optimistic=True)
+        span, layers, _ = self._iterate(optimistic=True)
         policy = PosteriorPolicy(span, [tuple(posterior) for posterior in layers])
         self.policy = StationaryPolicy(policy) if self.task.infinite else policy
         self.next_plan = self.episodes + max(round(REFRESH * self.episodes), 1)
 
-    def _iterate(self, optimistic: bool) -> tuple[Span, list[Posterior]]:
+    def _iterate(self, optimistic: bool) -> tuple[Span, list[Posterior], float]:
+        """Return the span, each layer's fit, and the start's value in shifted rewards."""
         statistics = self.statistics
         span = statistics.embedding.span
         assert span is not None
@@ -190,8 +195,10 @@ class KernelValueIteration(EpisodicAgent):
             if optimistic:
                 values = posterior.values(along[group], variances)
             best = values.reshape(len(ahead), -1).max(axis=1)
-            ahead = self.task.discount * best.clip(-posterior.ceiling, posterior.ceiling)
-        return span, layers[::-1]
+            best = best.clip(-posterior.ceiling, posterior.ceiling)
+            ahead = self.task.discount * best
+        starts = statistics.starts
+        return span, layers[::-1], float(starts @ best / starts.sum())
 
     def _posterior(
         self, layer: int, group: int, eigenvalues: FloatArray, axes: FloatArray, ahead: FloatArray
