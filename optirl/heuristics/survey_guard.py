@@ -48,7 +48,7 @@ class SurveyGuard(EpisodicGuard):
     survey : Survey or None
         The one under way.
     surveys : int
-        How many have begun. Each has a quarter of the last one's share of δ.
+        How many have begun. Each has a fifth of the last one's share of δ.
     survey_bounds : list of float
         The bounds on V* of those that have ended.
     due : int
@@ -72,9 +72,15 @@ class SurveyGuard(EpisodicGuard):
         self.due = FIRST_DUE
 
     def _delta(self, number: int) -> float:
-        """Return the share of survey 1, 2, ... On vector states no formula or gap needs these."""
+        """Return the share of survey 1, 2, ..., from what vector states leave unused.
+
+        They have no formula and no bound by gaps, and only a random start needs `errors`.
+        """
         shares = self.confidence_set.shares
-        return 3 * (shares.deviation + shares.gaps) * 0.25**number
+        unused = shares.deviation + shares.gaps + shares.surplus / 2
+        if self.task.start is not None:
+            unused += shares.errors
+        return 4 * unused * 0.2**number
 
     def _new_survey(self) -> Survey | None:
         """Return a survey for the episodes so far, unless it is unlikely to lower U."""
