@@ -101,6 +101,7 @@ nav:
       - Bounds:
           - run-bounds.md
           - gaps.md
+          - surveys.md
           - radii.md
           - noise.md
           - discounting.md

@@ -29,7 +29,7 @@ NEIGHBOURS = 12
 RIDGE = 3.5  # Times (σ / W)², the penalty on the squared weights of a mixture of steps.
 UNSURVEYED = 1.5  # Of its room below the ceiling: past this error, a pair takes the ceiling.
 MOST_LOSS = 0.3  # The share of its wealth that one bet can lose.
-LIFT = 0.7  # Of the room above the next value: how far above its guess a bet is centred.
+LIFT = 0.7  # Of the room above the next value: how far above its guess a bet's pivot is.
 LOOK_BACK = 4  # The layers through which a weight is followed.
 BALANCINGS = 4
 
@@ -97,16 +97,17 @@ def greatest_totals(layers: Sequence[Layer], gains: FloatArray) -> FloatArray:
 
 
 def raised_targets(
-    rewards: FloatArray, floors: FloatArray, ceiling: float, bets: FloatArray, centres: FloatArray
+    rewards: FloatArray, floors: FloatArray, ceiling: float, bets: FloatArray, pivots: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return a line in v above ``ψ(r + v) - r``, as its height at the floor and its slope.
 
-    ``ψ(y) = c - ln(1 + b (c - y)) / b`` is convex, so the line is its chord from the floor to the
-    ceiling. `rewards` has shape (1, n), or (2, n) for a mean r that is known only to lie between.
+    ``ψ(y) = κ - ln(1 + b (κ - y)) / b``, with the pivot κ, is convex. So the line is its chord from
+    the floor to the ceiling. `rewards` has shape (1, n), or (2, n) for a mean r that is known only
+    to lie between.
     """
 
     def raised(values: FloatArray | float) -> FloatArray:
-        targets = centres - np.log1p(bets * (centres - rewards - values)) / bets
+        targets = pivots - np.log1p(bets * (pivots - rewards - values)) / bets
         return np.asarray((targets - rewards).max(axis=0))
 
     heights = raised(floors)
@@ -195,11 +196,12 @@ class _Model:
         return _Smoother(rows, cells, means, weights, residuals, unsurveyed)
 
     def _lines(
-        self, layer: int, rows: IntArray, bets: FloatArray, guesses: FloatArray
+        self, layer: int, rows: IntArray, bets: FloatArray, pivots: FloatArray
     ) -> tuple[FloatArray, csr_array]:
         """Return steps' raised targets, as constants and weights on the next layer's centres.
 
-        Layer -1 is the draw of the start, which pays nothing.
+        The `bets` and their `pivots` must not depend on the layer's outcomes, and so not on the
+        next layer's net. Layer -1 is the draw of the start, which pays nothing.
         """
         ahead = self.covers[layer + 1]
         discount = self.task.discount if layer >= 0 else 1.0
@@ -209,10 +211,9 @@ class _Model:
         weights = discount * ahead.weights[rows]
         ceiling = discount * ahead.ceiling
         floors = (weights @ ahead.guesses.max(axis=0)).clip(max=ceiling)
-        lift = LIFT * (ceiling - discount * ahead.guesses.max(axis=0).mean())
-        centres = np.maximum(guesses + lift, most + ceiling - MOST_LOSS / bets)
+        pivots = np.maximum(pivots, most + ceiling - MOST_LOSS / bets)
         means = self.reward_range[:, None] if noise else rewards[None]
-        heights, slopes = raised_targets(means, floors, ceiling, bets, centres)
+        heights, slopes = raised_targets(means, floors, ceiling, bets, pivots)
         constants = rewards + bets * noise**2 / 2 + heights
         constants += slopes * (discount * ahead.errors[rows] - floors)
         return constants, csr_array(weights * slopes[:, None])
@@ -225,8 +226,8 @@ class _Model:
         weights = first.weights
         if self.task.start is None:
             bets = np.full(count, self.stake / count)
-            guesses = np.full(count, first.guesses.max(axis=0).mean())
-            constants, weights = self._lines(-1, np.arange(count), bets, guesses)
+            pivots = np.full(count, LIFT * first.ceiling)
+            constants, weights = self._lines(-1, np.arange(count), bets, pivots)
         transitions = weights.mean(axis=0)[None, None]
         return Layer(np.full((1, 1), constants.mean()), transitions, np.zeros((1, 1)), np.zeros(1))
 
@@ -234,14 +235,16 @@ class _Model:
         """Return the layer after the `earlier` ones, of which the first is the `start`."""
         layer = len(earlier) - 1
         cover = self.covers[layer]
+        room = 1 - cover.guesses.max(axis=0).mean() / (cover.ceiling or 1.0)
+        lift = LIFT * room * self.task.discount * self.covers[layer + 1].ceiling
         parts = []
         for action, smoother in enumerate(self.smoothers[layer]):
             rows, cells, means, weights, residuals, unsurveyed = smoother
             totals = greatest_totals(earlier, np.hstack([residuals, weights]))
             misfits, masses = np.split(totals, [len(residuals)])
             bets = self.stake * (masses @ means).clip(min=JITTER)
-            guesses = cover.guesses[action, cover.nearest[rows]]
-            constants, onward = self._lines(layer, rows, bets, guesses)
+            pivots = cover.guesses[action, cover.nearest[rows]] + lift
+            constants, onward = self._lines(layer, rows, bets, pivots)
             rewards = weights @ (means @ (constants + cover.errors[rows]))
             rewards[unsurveyed] = cover.ceiling + self.functions.radius
             parts.append((rewards, weights @ (means @ onward), misfits))
