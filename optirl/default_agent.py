@@ -7,6 +7,7 @@ for a bandit:
     agent ← LinUCB or KernelUCB, as declared                            _bandit
     guide ← AutoBandit, or its rule on LinUCB's own fits
 play the guide while its regret is within the allowance                 EpisodicGuard, BanditGuard
+with a kernel class on vector states, also buy surveys                  SurveyGuard
 
 Where nothing is declared that a proof could rest on, the guide plays alone.
 """
@@ -260,6 +261,7 @@ def auto(
         See `Guarded`.
     proof_budget : float, optional
         From 0 to 1, by default 0.007: more gives a tighter bound at more regret. See `Guarded`.
+        With a kernel class on vector states, it also sets the cost of surveys, which bound V*.
     **settings
         For the certified agent, such as `delta` or `backend`. With `epsilon` it plays alone, since
         only exploration shortens a certificate. For a bandit, `model`, `kernel` or `norm_bound`

@@ -69,8 +69,7 @@ class _Smoother(NamedTuple):
     """One action's values at a layer's centres, as mixtures of the means of its cells."""
 
     rows: IntArray  # The episodes that took the action.
-    cells: IntArray  # The cell of each, among those that hold any.
-    means: csr_array  # (cells, rows): it averages the rows of each cell.
+    means: csr_array  # (cells, rows): it averages the rows of each cell that has any.
     weights: FloatArray  # (N, cells): B.
     residuals: FloatArray  # (N, N): the inner products M of what the mixtures miss, or 0 if less.
     unsurveyed: BoolArray  # (N,)
@@ -193,7 +192,7 @@ class _Model:
         errors = self.functions.norm_bound * np.sqrt(residuals.diagonal())
         unsurveyed = errors > UNSURVEYED * (cover.ceiling - cover.guesses[action])
         weights[unsurveyed] = residuals[unsurveyed] = residuals[:, unsurveyed] = 0.0
-        return _Smoother(rows, cells, means, weights, residuals, unsurveyed)
+        return _Smoother(rows, means, weights, residuals, unsurveyed)
 
     def _lines(
         self, layer: int, rows: IntArray, bets: FloatArray, pivots: FloatArray
@@ -239,7 +238,7 @@ class _Model:
         lift = LIFT * room * self.task.discount * self.covers[layer + 1].ceiling
         parts = []
         for action, smoother in enumerate(self.smoothers[layer]):
-            rows, cells, means, weights, residuals, unsurveyed = smoother
+            rows, means, weights, residuals, unsurveyed = smoother
             totals = greatest_totals(earlier, np.hstack([residuals, weights]))
             misfits, masses = np.split(totals, [len(residuals)])
             bets = self.stake * (masses @ means).clip(min=JITTER)

@@ -18,6 +18,7 @@ from optirl.agents.optimistic import OptimisticAgent
 from optirl.agents.survey import Survey, survey_stake
 from optirl.classes.kernel_net import KernelNet, has_unrelated_actions
 from optirl.confidence.golf.vector_states import SampledChainSet
+from optirl.confidence.survey import reward_noise
 from optirl.heuristics.kernel_iteration import KernelValueIteration
 from optirl.tasks.masked import MaskedTask
 from optirl.tasks.task import Task
@@ -26,7 +27,7 @@ from optirl.tasks.transitions import Transitions
 FIRST_DUE = 2000  # Episodes.
 SPACING = 10  # The next survey is due once the episodes have grown by this factor.
 RETRY = 2  # The same, for one that was not worth its cost.
-LENGTH = 25.0  # Times K^(2/3), after K episodes.
+LENGTH = 25.0  # Times K^(2/3), after K guided episodes.
 COST = 0.75  # Times √proof_budget, of the length.
 MOST_STEPS = 2**19  # A survey keeps them all.
 CELLS = 256
@@ -37,7 +38,7 @@ SETTLED = 0.5  # Of U less the mean return. A guide with more optimism is left t
 def can_survey(task: Task) -> bool:
     """Say whether a survey's proof covers the task."""
     whole = not task.infinite and task.terminal is None and not isinstance(task, MaskedTask)
-    return whole and task.n_actions > 1 and task.return_span > 0
+    return whole and task.n_actions > 1 and task.return_span > 0 and reward_noise(task) > 0
 
 
 class SurveyGuard(EpisodicGuard):
@@ -77,7 +78,7 @@ class SurveyGuard(EpisodicGuard):
         They have no formula and no bound by gaps, and only a random start needs `errors`.
         """
         shares = self.confidence_set.shares
-        unused = shares.deviation + shares.gaps + shares.surplus / 2
+        unused = shares.deviation + shares.gaps
         if self.task.start is not None:
             unused += shares.errors
         return 4 * unused * 0.2**number
@@ -89,13 +90,13 @@ class SurveyGuard(EpisodicGuard):
         assert isinstance(members, SampledChainSet)
         functions = self.guide.function_class
         states = members.statistics.net.centres
-        length = round(LENGTH * self.agent.episodes ** (2 / 3))
+        guided, total = self.guided
+        length = round(LENGTH * guided ** (2 / 3))
         if length * task.horizon > MOST_STEPS or self.caveats:
             return None
         if not has_unrelated_actions(functions, states[0]):
             return None
-        guided, total = self.guided
-        room = self.agent.least_upper_bound - self.low - total / max(guided, 1)
+        room = self.agent.least_upper_bound - self.low - total / guided
         cost = COST * math.sqrt(self.proof_budget) * length
         noise = -EXCESS * math.log(self._delta(self.surveys + 1)) / survey_stake(task, cost)
         if noise > room or self.guide.optimism() > SETTLED * room:

@@ -18,7 +18,7 @@ from optirl.statistics.ridge import by_layer, leverages
 from optirl.storage.archive import Stored
 from optirl.tasks.task import Task
 from optirl.tasks.transitions import Transitions
-from optirl_solvers.common import FloatArray, IntArray, checks
+from optirl_solvers.common import FloatArray, InputError, IntArray, checks
 from optirl_solvers.programs.chain import BellmanChain
 
 LEAST_RESIDUAL = 1e-8  # Of k(z, z). A pair this near the span never joins it.
@@ -218,6 +218,15 @@ class VectorRidge(Stored):
         max_centres: int,
         pooled: bool,
     ) -> None:
+        if (
+            isinstance(function_class, KernelClass)
+            and function_class.inputs is None
+            and function_class.n_actions != task.n_actions
+        ):
+            raise InputError(
+                f"The task has {task.n_actions} actions, and the KernelClass has "
+                f"{function_class.n_actions}. Pass it n_actions={task.n_actions}."
+            )
         self.task = task
         self.function_class = function_class
         self.ridge = ridge

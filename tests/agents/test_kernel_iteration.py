@@ -54,3 +54,8 @@ def test_it_waits_for_a_larger_reward_only_if_the_discount_allows(discount, best
     rewards = np.where(path[:, :-1], 1.0, 0.3 * (1 - actions))
     agent.observe(optirl.Transitions.from_paths(path[..., None], actions, rewards))
     assert agent.next_batch().policy(task.horizon - 1, np.zeros((1, 1))) == best
+
+
+def test_a_class_for_another_number_of_actions_is_refused():
+    with pytest.raises(optirl.InputError, match="n_actions=2"):
+        optirl.auto(ContinuousStones(2).task, optirl.KernelClass(ConstantKernel(), 1.0))
