@@ -1,16 +1,13 @@
 """`auto` with a kernel class, on an MDP whose chances are Matérn functions of a real state.
 
-There are 3 actions and 5 steps, and the class has the true kernel and a norm bound of 12. Each of
-seeds 0 to 4 plays 10⁴ episodes. The guide's bonus was chosen on this instance, with these seeds.
-Regret and its bound are shares of uniform play's regret. The times include the exact regret's.
-
-Every plan of the certified agent still promises the greatest return, so the bound is no better
-than the range of returns gives. To lower it, poor actions would have to be played far more.
+There are 3 actions and 5 steps, and the class has the true kernel and a norm bound of 12. Each run
+has 10⁴ episodes. The constants of the guide and of surveys were chosen on instance 0, with other
+seeds than these. Regret and its bound are shares of uniform play's regret, which is smaller on the
+other instances. The times include the exact regret's. A `proof_budget` of 0 buys no survey.
 """
 
-import sys
 import time
-from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 from harness import print_table
@@ -25,6 +22,8 @@ KNOTS = np.linspace(0, 1, 6)[:, None]
 GRID = (np.arange(400)[:, None] + 0.5) / 400
 HORIZON = 5
 EPISODES = 10**4
+FIRST_SEED = 100
+CASES = [(0, None, 10), (0, 0.0, 2), (1, None, 2), (2, None, 2), (3, None, 2)]
 
 
 class TwoHalves(optirl.EpisodicEnvironment):
@@ -79,18 +78,23 @@ class TwoHalves(optirl.EpisodicEnvironment):
         return optirl.Transitions.from_paths(path, actions, rewards)
 
 
-def rows(seeds: int) -> Iterator[tuple[object, ...]]:
-    """Yield the regret and the bound as shares of uniform play's regret, and the CPU seconds."""
-    for seed in range(seeds):
-        env = TwoHalves()
-        uniform = EPISODES * (env.optimal_value - env.value("uniform"))
-        functions = optirl.KernelClass(KERNEL, 12, n_actions=3)
-        began = time.process_time()
-        result = optirl.run(env, "auto", EPISODES, function_class=functions, seed=seed)
-        seconds = time.process_time() - began
-        yield seed, result.regret / uniform, result.bound / uniform, seconds
+def row(instance: int, budget: float | None, seeds: int) -> tuple[object, ...]:
+    """Return the mean and the worst of the regret and of the bound, and the mean CPU seconds."""
+    env = TwoHalves(instance)
+    uniform = EPISODES * (env.optimal_value - env.value("uniform"))
+    functions = optirl.KernelClass(KERNEL, 12, n_actions=3)
+    shares = []
+    began = time.process_time()
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        agent = optirl.auto(env.task, functions, proof_budget=budget)
+        result = optirl.run(env, agent, EPISODES, seed=seed)
+        shares.append((result.regret / uniform, result.bound / uniform))
+    seconds = (time.process_time() - began) / seeds
+    regrets, bounds = np.transpose(shares)
+    figures = regrets.mean(), regrets.max(), bounds.mean(), bounds.max()
+    return instance, "default" if budget is None else budget, seeds, *figures, seconds
 
 
 if __name__ == "__main__":
-    seeds = int(sys.argv[1]) if sys.argv[1:] else 5
-    print_table("A kernel MDP", ["seed", "regret", "bound", "CPU seconds"], rows(seeds))
+    columns = ["instance", "proof_budget", "seeds", "regret", "worst", "bound", "worst"]
+    print_table("A kernel MDP", [*columns, "CPU seconds"], starmap(row, CASES))

@@ -14,7 +14,7 @@ repeat:
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class EpisodicGuard(Guard, EpisodicAgent):
         How far U has fallen through the agent's own episodes. It is 0 without a `proof_budget`.
     """
 
-    STATE = (
+    STATE: ClassVar[tuple[str, ...]] = (
         "agent",
         "guide",
         "guided",

@@ -56,7 +56,7 @@ class SurveyPolicy(Stored):
         states = checked_states(states)
         named = self.explored[layer, self.net.nearest(states)]
         greedy = self.estimates.values(layer, states).argmax(axis=1)
-        return np.where(named == GREEDY, greedy, named)
+        return np.asarray(np.where(named == GREEDY, greedy, named))
 
 
 class Survey(Stored):
@@ -125,7 +125,8 @@ class Survey(Stored):
         noises = np.diag(ridge / counts[seen] + JITTER * gram.max())
         factor = cholesky(gram[np.ix_(seen, seen)] + noises, lower=True, check_finite=False)
         white = solve_triangular(factor, gram[seen], lower=True, check_finite=False)
-        return np.sqrt((gram.diagonal() - np.einsum("ij,ij->j", white, white)).clip(min=0))
+        variances = gram.diagonal() - np.einsum("ij,ij->j", white, white)
+        return np.asarray(np.sqrt(variances.clip(min=0)))
 
     def _explored(self, layer: int, played: int, end: int) -> IntArray:
         """Return the action to try in each cell, until the survey has played `end` episodes."""
@@ -136,7 +137,7 @@ class Survey(Stored):
         mean_gap = float(shares @ gaps.mean(axis=1))
         deviations = np.column_stack([self._deviations(counts) for counts in plays.T])
         scores = deviations / (gaps + (GAP_FLOOR * mean_gap or 1.0))
-        actions = scores.argmax(axis=1)
+        actions: IntArray = scores.argmax(axis=1)
         order = np.argsort(-scores.max(axis=1), kind="stable")
         costs = (batch * shares * gaps[np.arange(len(gaps)), actions])[order]
         left = self.cost * mean_gap * end / self.length - (plays * gaps).sum()

@@ -247,7 +247,8 @@ class _Model:
             rewards = weights @ (means @ (constants + cover.errors[rows]))
             rewards[unsurveyed] = cover.ceiling + self.functions.radius
             parts.append((rewards, weights @ (means @ onward), misfits))
-        return Layer(*map(np.array, zip(*parts, strict=True)), cover.guesses.max(axis=0))
+        rewards, transitions, misfits = map(np.array, zip(*parts, strict=True))
+        return Layer(rewards, transitions, misfits, cover.guesses.max(axis=0))
 
 
 def survey_upper_bound(

@@ -31,7 +31,7 @@ def _constant_guess(value: float, n_actions: int, layer: int, states: FloatArray
 def _coin_peak(task: Task, scale: float, rng: np.random.Generator) -> float:
     """Return the share of the bound's bonus that the shortfall of the mean reward takes up."""
     shape = EPISODES, 1
-    rewards = rng.normal(0.5, task.noise, shape) if task.noise else 1.0 * (rng.random(shape) < 0.5)
+    rewards = rng.normal(0.5, task.noise, shape) if task.noise else rng.random(shape).round()
     episodes = Episodes(np.zeros((*shape, 1)), np.zeros(shape, np.int64), rewards)
     stake = np.sqrt(-2 * np.log(DELTA) * EPISODES) / (task.noise or 0.5)
     guess = partial(_constant_guess, 0.5, 1)
