@@ -1,8 +1,9 @@
 """`replay` from a CSV file, beside NumPy loops, and at ten times the rows.
 
-The default agent also tunes itself and fits a kernel model. Most of its time goes on that model's
-deviations, which take about 128² operations for each row and action. The batched NumPy loop makes
-no checks, keeps one plain ellipsoid for each action, and computes no interval. Times are CPU time.
+The default agent also tunes itself, watches for changes, and fits a kernel model with over 100
+centres for each action, where `linucb` has 10 weights. The batched NumPy loop makes no checks,
+keeps one plain ellipsoid for each action, and computes no interval. Times are CPU time, the
+system's included, as medians of five turns. They cover reading the file.
 """
 
 import tempfile
@@ -18,6 +19,7 @@ from optirl.offline.choices import batches
 from optirl.offline.replay import replay
 
 ARMS, NUMBERS, ROWS = 5, 6, 100_000
+TURNS = 5
 
 
 def write_log(path, rows):
@@ -85,12 +87,13 @@ def measure(small, large):
     }
     loop = cpu_seconds(row_loop, small)
     yield "NumPy, row by row", loop, 1.0, "-", "-", "-"
-    linucb = None
-    for name, job in jobs.items():
-        short = min(cpu_seconds(job, small) for _ in range(2))
-        long = cpu_seconds(job, large)
-        linucb = linucb or long
-        yield name, short, loop / short, long, long / short, long / linucb
+    turns = [
+        [(cpu_seconds(job, small), cpu_seconds(job, large)) for job in jobs.values()]
+        for _ in range(TURNS)
+    ]
+    medians = np.median(turns, axis=0)
+    for name, (short, long) in zip(jobs, medians, strict=True):
+        yield name, short, loop / short, long, long / short, long / medians[0, 1]
 
 
 if __name__ == "__main__":

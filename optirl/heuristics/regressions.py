@@ -429,15 +429,16 @@ class KernelModels(RidgeModels):
         Whitened by the fit, the earlier rows have the Gram matrix I, which dwarfs the rounding.
         """
         means, whitened = self._rounded(model).whiten(rows)
-        gram = (whitened @ whitened.T).astype(float)
+        gram = blas.ssyrk(1.0, whitened.T, trans=1, lower=1).astype(float)
         if not gram.trace() < MOST_LEVERAGE:
             return None
         del self._copies[model]
         errors = targets - means
         unit = abs(errors).max() or 1.0
-        gram.reshape(-1)[:: len(gram) + 1] += 1
-        lower = lapack.dpotrf(gram.T, lower=1, overwrite_a=True, clean=False)[0]
-        step = unit * blas.dtrsv(lower, whitened @ (errors / unit).astype(np.float32), lower=1)
+        gram.T.reshape(-1)[:: len(gram) + 1] += 1
+        lower = lapack.dpotrf(gram, lower=1, overwrite_a=True, clean=False)[0]
+        moment = whitened[:, : len(rows)] @ (errors / unit).astype(np.float32)
+        step = unit * blas.dtrsv(lower, moment, lower=1)
         factor = self.factors[model]
         factor[:] = blas.dtrmm(1.0, lower, factor.T, side=1, lower=1, overwrite_b=True).T
         factor[:, -1] += step

@@ -11,10 +11,11 @@ from optirl.heuristics.learner import Learner, require_room
 from optirl.heuristics.regressions import KernelModels, RidgeModels
 from optirl.storage.archive import Stored
 from optirl_solvers.common import FloatArray, InputError, IntArray, checks
-from optirl_solvers.common.compile import inner_kernel
+from optirl_solvers.common.compile import inline_kernel, inner_kernel
 
 SAMPLE = 512  # The distinct rows from which the scales are taken.
 KNEE = 2.0  # In mean deviations. Beyond it, a kernel sees the logarithm of a column.
+ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 FARTHEST = 16  # In upper quartiles of the non-zero deviations. A value farther out is clipped.
 CENTER, REACH, SPREAD, LINEAR, KERNEL = range(5)  # The rows of `Columns.scales`.
 LINEAR_RIDGE, KERNEL_RIDGE, LENGTH = 0.1, 0.03, 1.2  # Where the tuning starts.
@@ -30,6 +31,19 @@ WEIGHTS = 10  # At first, a function is thought to share its norm among so many 
 NOISE_ROWS = 4  # The rows' worth of evidence that the declared noise counts for.
 
 
+@inline_kernel
+def _log(value: float) -> float:
+    """Return the logarithm of a normal number. Unlike `math.log`, this vectorises."""
+    bits = np.float64(value).view(np.int64)
+    exponent = (bits - ROOT_HALF_BITS) >> 52
+    rest = np.int64(bits - (exponent << 52)).view(np.float64)  # From √½ to √2.
+    ratio = (rest - 1) / (rest + 1)
+    series = 0.0
+    for power in range(19, 0, -2):  # ln rest = 2 artanh ratio, and |ratio| < 0.18.
+        series = series * ratio * ratio + 2 / power
+    return float(exponent * math.log(2) + ratio * series)
+
+
 @inner_kernel
 def _encode(
     rows: FloatArray, scales: FloatArray, flags: IntArray, linear: FloatArray, warped: FloatArray
@@ -40,21 +54,25 @@ def _encode(
         for column in range(len(flags)):
             offset = rows[row, column] - scales[CENTER, column]
             spread = scales[SPREAD, column]
-            if offset == 0:
-                continue
             place = column
             if math.isnan(offset):
                 place = flags[column]
                 plain = 1.0
-                bent = 1.0
+                unbent = math.sinh(1)
             elif spread:
                 plain = min(max(offset, -scales[REACH, column]), scales[REACH, column]) / spread
-                size = math.log(abs(plain) / KNEE + math.sqrt((plain / KNEE) ** 2 + 1))
-                bent = math.copysign(size, plain)
+                unbent = plain / KNEE
             else:  # A column that had been constant has no unit yet.
-                plain = bent = math.copysign(1.0, offset)
+                plain = np.sign(offset)
+                unbent = plain * math.sinh(1)
             linear[row, 1 + place] = plain * scales[LINEAR, place]
-            warped[row, place] = bent * scales[KERNEL, place]
+            warped[row, place] = unbent
+    for cell in range(warped.size):  # The inverse of sinh.
+        value = warped.flat[cell]
+        warped.flat[cell] = math.copysign(_log(abs(value) + math.sqrt(value**2 + 1)), value)
+    for row in range(len(warped)):
+        for place in range(warped.shape[1]):
+            warped[row, place] *= scales[KERNEL, place]
 
 
 class Columns(Stored):

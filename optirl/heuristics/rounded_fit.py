@@ -129,12 +129,16 @@ class RoundedFit:
         return self._solve(rows, 0)[0]
 
     def whiten(self, rows: FloatArray) -> tuple[FloatArray, Singles]:
-        """Return the means, and each row's features, whitened by the fit, as a column."""
+        """Return the means, and each row's features, whitened by the fit, as a column.
+
+        Columns of zeros follow, up to a whole tile, so that BLAS can take the array as it is.
+        """
         moments, whitened = self._solve(rows, self.size)
+        whitened[:, len(rows) :] = 0
         return moments[0], whitened
 
     def _solve(self, rows: FloatArray, kept: int) -> tuple[FloatArray, Singles]:
         count = len(rows)
         out = np.empty((2 + kept, count + -count % SINGLES), np.float32)
         _tiled_moments(rows, self.centers, self.rounded, self.tile, self.solved, out[:2], out[2:])
-        return out[:2, :count] * np.array([[self.unit], [1.0]]), out[2:, :count]
+        return out[:2, :count] * np.array([[self.unit], [1.0]]), out[2:]

@@ -12,6 +12,7 @@ from optirl import AutoBandit, InputError
 from optirl.envs.builtin.bandits import kernel_bandit
 from optirl.heuristics import learner
 from optirl.heuristics.regressions import KernelModels
+from optirl.heuristics.reward_models import Columns
 
 NAMES = ["a", "b", "c"]
 
@@ -167,6 +168,15 @@ def test_single_precision_agrees_with_a_fit_row_by_row(unit, capacity):
         singly = np.hstack([short.moments(row[None], one) for row in rows[:70]])
         np.testing.assert_allclose(long.moments(rows[:70], one), singly, rtol=2e-5)
         np.testing.assert_allclose(long.means(rows[:70], one), singly[0].T, rtol=2e-5)
+
+
+def test_the_kernel_sees_each_column_through_the_inverse_of_sinh():
+    columns = Columns(np.array([[0.0, 1.0], [1.0, 1.0], [-1.0, 1.0]]), np.ones(5))
+    columns.scales[:] = np.array([0.0, 1e9, 0.5, 1.0, 1.0])[:, None]
+    values = np.append(np.geomspace(1e-3, 1e8, 99) * (-1) ** np.arange(99), 0.0)
+    warped = columns.encode(np.column_stack([values, np.full(100, np.nan)]))[1]
+    np.testing.assert_allclose(warped[:, 0], np.arcsinh(values), rtol=1e-12)
+    np.testing.assert_allclose(warped[:, 1:], np.tile([0.0, 1.0], (100, 1)), rtol=1e-12)
 
 
 def test_rows_far_from_all_that_was_learnt_keep_double_precision():
