@@ -2,14 +2,17 @@
 
 The loop keeps one inverse Gram matrix by Sherman-Morrison, with a fixed radius and no checks.
 `LinUCB` keeps eight fits, and `auto` also runs a guide and bounds its regret. Each plays 3,000
-rounds of seed 0, with unit arms, σ = 0.1 and B = 1. Times are CPU time on one thread.
+rounds of seed 0, with unit arms, σ = 0.1 and B = 1. Times are CPU time on one thread, as
+medians of three turns.
 
 By hand, the three take turns at blocks of 50 rounds of fresh arms, and drawing is not timed. The
 time through `run` includes the checkpoints and the audit, and is held against the loop by hand.
 There each round's arms are a window of one table, and the simulator's own time is taken off.
 
 The ratios depend on the processor's vector registers, to which both NumPy's matrix product and
-optirl's solves fit their blocks. So the table says whether it had AVX-512.
+optirl's solves fit their blocks. So on a processor with AVX-512, a second table confines optirl,
+NumPy and BLAS to AVX2. They also depend on BLAS's kernels: the loop is mostly one matrix product,
+and flatters optirl if `OPENBLAS_CORETYPE` names an older processor.
 
 Usage: python benchmarks/linear_rounds.py
 """
@@ -18,6 +21,8 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
+import subprocess
+import sys
 from itertools import islice
 from time import process_time
 
@@ -33,6 +38,13 @@ from optirl_solvers.common.compile import AVX_512
 SIZES = [(20, 6), (50, 32), (100, 64), (20, 256), (180, 120), (200, 128), (500, 256)]
 ROUNDS, BLOCK = 3000, 50
 TABLE_ROWS = 20_000
+TURNS = 3
+ONLY_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
 
 def by_hand(env, rounds):
@@ -78,19 +90,22 @@ def through_run(env, agent, rounds):
     return seconds
 
 
+def turn(env):
+    """Return the three times by hand, and then the four ratios."""
+    loop, linucb, auto = by_hand(env, ROUNDS)
+    linucb_run, auto_run = (through_run(env, name, ROUNDS) for name in ("linucb", "auto"))
+    return loop, linucb, auto, loop / linucb, loop / linucb_run, auto / loop, auto_run / loop
+
+
 def rows():
     for warm_up in (linear_bandit(6, 20), linear_bandit(96, 64)):  # Imports and compilation.
         by_hand(warm_up, 500)
-        through_run(warm_up, "auto", 200)
+        for name in ("linucb", "auto"):
+            through_run(warm_up, name, 200)
     for arms, dim in SIZES:
         env = linear_bandit(dim, arms)
-        loop, linucb, auto = by_hand(env, ROUNDS)
-        linucb_run, auto_run = (through_run(env, name, ROUNDS) for name in ("linucb", "auto"))
-        yield (
-            f"{arms}, {dim}",
-            *(f"{1e6 * seconds / ROUNDS:,.0f}" for seconds in (loop, linucb, auto)),
-            *(loop / linucb, loop / linucb_run, auto / loop, auto_run / loop),
-        )
+        times, ratios = np.split(np.median([turn(env) for _ in range(TURNS)], axis=0), [3])
+        yield f"{arms}, {dim}", *(f"{1e6 * seconds / ROUNDS:,.0f}" for seconds in times), *ratios
 
 
 if __name__ == "__main__":
@@ -98,3 +113,5 @@ if __name__ == "__main__":
     ratios = ["NumPy / LinUCB", "through run", "auto / NumPy (target 2)", "through run"]
     title = f"A round, {'with' if AVX_512 else 'without'} AVX-512"
     print_table(title, ["arms, dim", *times, *ratios], rows())
+    if AVX_512:
+        subprocess.run([sys.executable, __file__], env=os.environ | ONLY_AVX2, check=True)

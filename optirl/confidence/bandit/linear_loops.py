@@ -199,10 +199,13 @@ def pick(
     exact: bool,
     work: FloatArray,
 ) -> int:
-    """Return the winner and update `tightest`. `exact` ceilings are bounds at its old value."""
+    """Return the winner and update `tightest`. `exact` ceilings are bounds at its old value.
+
+    Ceilings must rule out the leader's rivals, so a shared model takes the ridge that one needed.
+    """
     winner = leader = _leader(ceilings)
     to_beat = -math.inf
-    tightest = 0
+    tightest = start = fit_states[models[0]].tightest
     for turn in range(-1, len(ceilings)):
         candidate = leader if turn < 0 else turn  # The leader goes first, to rule out the most.
         if ceilings[candidate] < to_beat or turn == leader:
@@ -217,6 +220,7 @@ def pick(
         if bound > to_beat or tied:
             winner = candidate
             to_beat = bound
+        if turn >= 0 and ridge_index != start:
             tightest = ridge_index
     if len(models) == 1:
         fit_states[models[0]].tightest = tightest
@@ -360,9 +364,18 @@ def round_model(factor: FloatArray, fit_state: FitState, work: FloatArray, out: 
 @step_kernel
 def fill_tile(rows: FloatArray, tile: Singles) -> None:
     """Write the first rows to the columns of a tile, whose padding must be zero."""
-    for row in range(min(len(rows), SINGLES)):
-        for axis in range(rows.shape[1]):
-            tile[axis, row] = rows[row, axis]
+    count = min(len(rows), SINGLES)
+    dim = rows.shape[1]
+    if min(count, dim) < WIDTH or rows.strides != (dim * rows.itemsize, rows.itemsize):
+        for row in range(count):
+            for axis in range(dim):
+                tile[axis, row] = rows[row, axis]
+        return
+    for first_row in range(0, count, WIDTH):
+        row = min(first_row, count - WIDTH)  # The last squares overlap those before them.
+        for first_axis in range(0, dim, WIDTH):
+            axis = min(first_axis, dim - WIDTH)
+            simd.round_transposed(rows, row * dim + axis, dim, tile, axis * SINGLES + row)
 
 
 @step_kernel

@@ -301,5 +301,5 @@ class RidgeModels(BanditSet):
         fit_states = self.fit_states[: self.opened]
         residuals = fit_states["misfit"] / self.ridges[self.base]
         information = fit_states["information"][:, self.base]
-        table = fit_states["count"], fit_states["widest"], information, residuals
-        return [Potential(*row) for row in np.transpose(table).tolist()]
+        columns = fit_states["count"], fit_states["widest"], information, residuals
+        return list(map(Potential, *(column.tolist() for column in columns)))

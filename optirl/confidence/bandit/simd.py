@@ -187,8 +187,8 @@ def total(builder: Any, lanes: Any) -> Any:
     return builder.extract_element(lanes, _INDEX(0))
 
 
-def _strided(builder: Any, index: Any, step: Any) -> list[Any]:
-    return [builder.add(index, builder.mul(step, step.type(place))) for place in range(DEPTH)]
+def _strided(builder: Any, index: Any, step: Any, count: int = DEPTH) -> list[Any]:
+    return [builder.add(index, builder.mul(step, step.type(place))) for place in range(count)]
 
 
 def _minus_multiples(builder: Any, block: Any, numbers: list[Any], lanes: Any) -> Any:
@@ -237,6 +237,25 @@ def eliminate(builder: Any, block: Any, index: Any, lanes: Any) -> Any:
     parts = cgutils.unpack_tuple(builder, block)
     numbers = [builder.extract_element(part, index) for part in parts]
     return _minus_multiples(builder, block, numbers, lanes)
+
+
+@_operation(types.void, 5)
+def round_transposed(builder: Any, data: Any, index: Any, step: Any, tile: Any, at: Any) -> None:
+    """``tile.flat[at + j * SINGLES + i] = array.flat[index + i * step + j]``, for i, j < 8."""
+    narrow = ir.VectorType(ir.FloatType(), WIDTH)
+    starts = _strided(builder, index, step, WIDTH)
+    lines = [builder.load(_address(builder, data, start), align=4) for start in starts]
+    lines = [builder.fptrunc(line, narrow) for line in lines]
+    halves = [
+        ir.VectorType(_INDEX, WIDTH)([first + i // 2 + i % 2 * WIDTH for i in range(WIDTH)])
+        for first in (0, WIDTH // 2)
+    ]
+    for _ in range(3):  # Three perfect shuffles of 64 numbers transpose them.
+        pairs = zip(lines[: WIDTH // 2], lines[WIDTH // 2 :], strict=True)
+        lines = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+    for line, start in zip(lines, _strided(builder, at, at.type(SINGLES), WIDTH), strict=True):
+        address = builder.bitcast(builder.gep(tile, [start]), narrow.as_pointer())
+        builder.store(line, address, align=4)
 
 
 quick_kernel = compiler(fastmath=False, _nrt=False)

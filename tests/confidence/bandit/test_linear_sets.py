@@ -211,6 +211,18 @@ def test_solves_in_single_precision_change_no_choice(confidence, dim, scale):
             agent.select(offer)
 
 
+def test_an_arm_at_the_norm_bound_leaves_the_ridge_that_rules_out_its_rivals():
+    rng = np.random.default_rng(0)
+    rows, offer = unit_vectors(rng, 300, 19), unit_vectors(rng, 43, 19)
+    agent = LinUCB(19, NOISE, 1.0)
+    agent.update(rows, rows @ offer[0])
+    for _ in agent.model.ridges:
+        agent.select(offer[1:])
+    ridge_index = agent.model.fit_states["tightest"][0]
+    assert agent.select(offer) == 0
+    assert agent.model.fit_states["tightest"][0] == ridge_index
+
+
 @pytest.mark.parametrize("confidence", ["oful", "mixture"])
 def test_a_compressed_batch_equals_single_updates(confidence):
     rows, rewards, _ = sample(4, 400)
