@@ -276,4 +276,4 @@ def survey_upper_bound(
     for _ in range(task.horizon):
         layers.append(model.layer(layers))
     value = _greatest_value(layers, functions.norm_bound)
-    return value - math.log(delta) / stake + model.units.offset
+    return float(value - math.log(delta) / stake + model.units.offset)
