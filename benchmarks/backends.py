@@ -2,13 +2,14 @@
 
 Both get the plans of a real run, with the agent's default budget and warm start. At that budget
 either can stop at a local optimum, so on other runs Clarabel's value is now and then the higher.
+Times are CPU time.
 """
 
 import copy
 from functools import partial
 
 import numpy as np
-from harness import best_time, print_table
+from harness import cpu_time, print_table
 
 import optirl
 
@@ -40,7 +41,7 @@ def plan_row(name, env):
         for backend in seconds:
             plan = partial(optirl.solve, program, backend, **settings)
             values[backend] = plan().value
-            seconds[backend] += best_time(plan, 2) / PLANS
+            seconds[backend] += cpu_time(plan, 2) / PLANS
         lead = values["native"] - values["clarabel"]
         if abs(lead) > settings["gap"]:
             bonus = max(values.values()) - program.value(program.plug_in_point())
@@ -73,7 +74,7 @@ def support_row(dim, in_ball):
         return optirl.solve(optirl.Support(region, direction), backend).value
 
     difference = bound("native") - bound("clarabel")
-    native, clarabel = (best_time(partial(bound, name), 5) for name in ("native", "clarabel"))
+    native, clarabel = (cpu_time(partial(bound, name), 5) for name in ("native", "clarabel"))
     region = "ellipsoid in a ball" if in_ball else "ellipsoid"
     return region, dim, 1e3 * native, 1e3 * clarabel, f"{clarabel / native:.1f}x", difference
 

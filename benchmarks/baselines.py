@@ -1,7 +1,7 @@
 """UCBVI, PSRL and LSVI-UCB beside NumPy loops and rlberry 0.5.0.
 
-Every agent replans before each episode. The speed-up is over the faster rival. optirl's times
-include setting the run up and computing its exact regret.
+Every agent replans before each episode. The speed-up is over the faster rival. Times are CPU time,
+and optirl's include setting the run up and computing its exact regret.
 
 Usage: baselines.py [PYTHON], an interpreter that has requirements-rlberry.txt installed.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import baselines_numpy
 import numpy as np
-from harness import best_time, print_table
+from harness import cpu_time, print_table
 from threadpoolctl import threadpool_limits
 
 import optirl
@@ -41,7 +41,7 @@ def rlberry_times(mdp):
 
 def microseconds(play, episodes=EPISODES, repeats=3):
     play(2)
-    return 1e6 * best_time(lambda: play(episodes), repeats) / episodes
+    return 1e6 * cpu_time(lambda: play(episodes), repeats) / episodes
 
 
 def speed_rows():

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 from baselines_numpy import World
-from harness import best_time
+from harness import cpu_time
 from rlberry.agents.linear import LSVIUCBAgent
 from rlberry.agents.psrl import PSRLAgent
 from rlberry.agents.ucbvi import UCBVIAgent
@@ -51,7 +51,7 @@ def seconds_per_episode(make, count):
     def play():
         make(Simulator(), horizon=horizon, gamma=1.0, seeder=0, copy_env=False).fit(count)
 
-    return best_time(play) / count
+    return cpu_time(play) / count
 
 
 set_level("ERROR")

@@ -1,13 +1,13 @@
 """Eluder dimensions: the exact search beside a compiled search over subsets, and intervals.
 
-The plain search is timed at every 16th scale, and scaled.
+The plain search is timed at every 16th scale, and scaled. Those times are CPU time.
 """
 
 import time
 from functools import partial
 
 import numpy as np
-from harness import best_time, print_table
+from harness import cpu_time, print_table
 
 from optirl.dimensions import eluder_dimension
 from optirl_solvers.common.compile import kernel
@@ -51,7 +51,7 @@ def exact_rows():
     for seed in range(200, 220):
         values = np.random.default_rng(seed).random((12, 20))
         found = eluder_dimension(values, EPSILON)
-        ours = best_time(partial(eluder_dimension, values, EPSILON))
+        ours = cpu_time(partial(eluder_dimension, values, EPSILON))
         first, second = np.triu_indices(len(values), 1)
         squares = np.ascontiguousarray((values[first] - values[second]).T ** 2)
         levels = np.unique(squares[squares > EPSILON**2])
@@ -60,9 +60,9 @@ def exact_rows():
         assert found.exact
         assert subset_search(squares, critical) == found.lower
         sampled = levels[STRIDE // 2 :: STRIDE]
-        began = time.perf_counter()
+        began = time.process_time()
         assert max(subset_search(squares, level) for level in sampled) <= found.upper
-        plain = (time.perf_counter() - began) * len(levels) / len(sampled)
+        plain = (time.process_time() - began) * len(levels) / len(sampled)
         yield seed, found.lower, ours, plain, f"{plain / ours:.0f}x", "100x"
         times.append((ours, plain))
     ours, plain = np.sum(times, axis=0).tolist()

@@ -2,12 +2,14 @@
 
 The baselines recompute every loss, from the stored transitions or from their counts. They are timed
 at 10 of the 1,000 episodes and scaled, and must choose the same hypothesis there.
+Times are CPU time.
 """
 
 import time
 
 import numpy as np
 from harness import print_table
+from threadpoolctl import threadpool_limits
 
 import optirl
 
@@ -66,7 +68,7 @@ def measure(name: str, spread: float, **settings: float) -> list[object]:
         optirl.run(env, optirl.GOLF(env.task, functions, replan=replan, radius_scale=2), 3)
 
     def play(replan: str) -> tuple[float, optirl.GOLF, np.ndarray, list[list[int]]]:
-        began, steps, chosen = time.perf_counter(), [], []
+        began, steps, chosen = time.process_time(), [], []
         agent = optirl.GOLF(env.task, functions, replan=replan, **settings)
         while agent.episodes < EPISODES:
             policy, episodes = agent.next_batch()
@@ -74,22 +76,23 @@ def measure(name: str, spread: float, **settings: float) -> list[object]:
             agent.observe(data)
             steps.append([data.state * ACTIONS + data.action, data.reward, data.next_state])
             chosen.append(agent.plan.hypothesis.tolist())
-        return time.perf_counter() - began, agent, np.hstack(steps).T, chosen
+        return time.process_time() - began, agent, np.hstack(steps).T, chosen
 
     (ours, agent, steps, chosen), rare = play("always"), play("rare")[0]
     steps, betas = steps.reshape(EPISODES, HORIZON, 3), agent.confidence_set.thresholds()
     seconds = []
     for merge in (False, True):
-        began = time.perf_counter()
+        began = time.process_time()
         for episode in range(EPISODES // SAMPLED // 2, EPISODES, EPISODES // SAMPLED):
             if numpy_plan(tables, steps[:episode], betas, merge) != chosen[episode]:
                 raise SystemExit(f"The baseline chose differently at episode {episode}.")
-        seconds.append((time.perf_counter() - began) * EPISODES / SAMPLED)
+        seconds.append((time.process_time() - began) * EPISODES / SAMPLED)
     ratios = [f"{baseline / ours:.0f}x" for baseline in seconds]
     return [name, len(set(map(tuple, chosen))), *seconds, ours, *ratios, f"{TARGET}x", rare]
 
 
 if __name__ == "__main__":
+    threadpool_limits(1)
     print_table(
         f"Finite GOLF, 10^30 hypotheses, {EPISODES:,} episodes, planning each (seconds)",
         ["Class", "Hypotheses played", "NumPy", "NumPy on counts", "optirl", "Ratio",

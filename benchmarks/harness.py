@@ -3,15 +3,25 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from threadpoolctl import threadpool_limits
 
-def best_time(job: Callable[[], object], repeats: int = 3) -> float:
-    """Return the least wall-clock seconds that `job` took in `repeats` calls."""
+
+def best_time(
+    job: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    """Return the least seconds that `job` took in `repeats` calls, by default on the wall clock."""
     times = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = clock()
         job()
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
     return min(times)
+
+
+def cpu_time(job: Callable[[], object], repeats: int = 3) -> float:
+    """Return `best_time` in CPU seconds with one BLAS thread, which other jobs disturb less."""
+    with threadpool_limits(1):
+        return best_time(job, repeats, time.process_time)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,10 +1,10 @@
-"""OLIVE: whole runs, growth with the size of the class, and elimination against NumPy."""
+"""OLIVE in CPU time: whole runs, growth with the class, and elimination against NumPy."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from harness import best_time, print_table
+from harness import cpu_time, print_table
 
 import optirl
 from optirl.classes.finite import HypothesisClass
@@ -48,7 +48,7 @@ def elimination() -> Iterator[list[object]]:
         ours = partial(eliminate, ListedSurvivors(env.task, HypothesisClass(functions)), data)
         theirs = partial(numpy_pass, *tables, data)
         np.testing.assert_allclose(ours(), theirs(), atol=1e-6)
-        fast, slow = best_time(ours), best_time(theirs, 2)
+        fast, slow = cpu_time(ours), cpu_time(theirs, 2)
         yield [name, f"{len(functions):,}", f"{episodes:,}", fast, slow, slow / fast, "5x"]
 
 
@@ -56,7 +56,7 @@ def scaling() -> Iterator[list[object]]:
     for size in (10_000, 30_000, 100_000, 300_000):
         env, functions = optirl.low_rank(n_functions=size, **SMALL)
         job = partial(optirl.run, env, "olive-multi", function_class=HypothesisClass(functions))
-        seconds = best_time(job, 2)
+        seconds = cpu_time(job, 2)
         yield [f"{size:,}", job().details["phases"], seconds, 1e6 * seconds / size]
 
 
@@ -65,7 +65,7 @@ def whole_runs() -> Iterator[list[object]]:
         for agent in ("olive", "olive-multi", "olive-generative"):
             job = partial(optirl.run, env, agent, agents=8)
             result = job()
-            yield [env, agent, result.details["phases"], float(result.episodes), best_time(job, 1)]
+            yield [env, agent, result.details["phases"], float(result.episodes), cpu_time(job, 1)]
 
 
 if __name__ == "__main__":

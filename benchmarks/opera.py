@@ -1,9 +1,9 @@
-"""OPERA: native planning of a linear mixture against Clarabel, and cost against episodes."""
+"""OPERA: native planning of a linear mixture against Clarabel, and CPU time against episodes."""
 
 from functools import partial
 
 import numpy as np
-from harness import best_time, print_table
+from harness import cpu_time, print_table
 
 import optirl
 from optirl.experiments.catalog import make_problem
@@ -54,8 +54,8 @@ def planning_rows():
         for splits, effort in ((0, ROOT_ONLY), (3, 0.1)):
             jobs = [partial(plan, parts, backend, effort) for backend in ("native", "clarabel")]
             ours, theirs = (job() for job in jobs)
-            native, conic = best_time(jobs[0], 20), best_time(jobs[1], 1)
-            bare = "" if splits else best_time(partial(relax, parts), 1) / native
+            native, conic = cpu_time(jobs[0], 20), cpu_time(jobs[1], 1)
+            bare = "" if splits else cpu_time(partial(relax, parts), 1) / native
             yield (
                 name, splits, 1e3 * native, 1e3 * conic, conic / native, TARGET,
                 ours.gap, theirs.gap, bare,
@@ -70,7 +70,7 @@ def length_rows():
     }.items():
         optirl.run(env, "opera", 10)
         for episodes in lengths:
-            yield env, f"{episodes:.0e}", best_time(partial(optirl.run, env, "opera", episodes), 1)
+            yield env, f"{episodes:.0e}", cpu_time(partial(optirl.run, env, "opera", episodes), 1)
 
 
 if __name__ == "__main__":
