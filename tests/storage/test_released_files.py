@@ -1,6 +1,7 @@
 """Files that a released optirl wrote. They are never regenerated: a change needs a migration."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +93,11 @@ def test_a_version_2_agent_learns_on_as_it_would_have(name, tmp_path):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if str(case) in RECORDED2], ids=str)
-def test_a_version_2_agent_plays_on_and_keeps_its_certificate(case):
+def test_a_version_2_agent_plays_on_and_keeps_its_certificate(case, monkeypatch):
+    with monkeypatch.context() as patch:
+        # The model must be the recorded one to the last bit, and NumPy's exp varies by processor.
+        patch.setattr(np, "exp", np.vectorize(math.exp))
+        env = case.problem().env
     agent = optirl.load(VERSION2 / f"{case}.optirl")
-    assert optirl.run(case.problem().env, agent, case.episodes, seed=1).episodes > 0
+    assert optirl.run(env, agent, case.episodes, seed=1).episodes > 0
     assert (not agent.caveats) == RECORDED2[str(case)]["certified"]
