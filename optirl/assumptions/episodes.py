@@ -150,10 +150,10 @@ class LayerChecks(Stored):
             self._parts = [sample]
             self._rows = len(sample.layer)
 
-    def add(self, data: Transitions) -> None:
-        """Take in transitions that have passed `Transitions.check`."""
+    def add(self, data: Transitions, counted: bool = True) -> None:
+        """Take in checked transitions. Unless they are `counted`, only sample them."""
         self.steps += data.episodes * self.task.horizon or len(data.layer)
-        if self.task.n_states is not None:
+        if counted and self.task.n_states is not None:
             self.counts.add(data)
         if self.sampling:
             self._keep(data)
@@ -229,8 +229,9 @@ class EpisodeChecks(Stored):
         layers = self.layers
         if layers is None or self.failure:
             return
-        if not self.one_table or layers.steps or layers.sampling:
-            layers.add(data)
+        counted = not (self.one_table and layers.counts.empty)
+        if counted or layers.sampling:
+            layers.add(data, counted)
 
     def add_returns(
         self, episodes: int, total_reward: float, upper_bound: float, policy: int | None = None

@@ -341,6 +341,11 @@ class LayerCounts(Stored):
             raise InputError("The counts by layer do not fit the task.")
         self._fill(keys, counts)
 
+    @property
+    def empty(self) -> bool:
+        """Whether no step has been counted."""
+        return not self._used[0]
+
     def _fill(self, keys: IntArray, counts: FloatArray) -> None:
         slots = 1 << max(3 * len(keys), 1023).bit_length()
         self._keys = np.full(slots, FREE)

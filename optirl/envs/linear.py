@@ -15,9 +15,10 @@ from optirl.tasks.policies import Policy
 from optirl.tasks.task import EPSILON, ZERO_ROW, Task, checked_mask, episode_length, fill_forbidden
 from optirl.tasks.transitions import Columns
 from optirl_solvers.common import FloatArray, InputError, IntArray, checks
-from optirl_solvers.common.compile import kernel
+from optirl_solvers.common.compile import callee_compiler, compiler, kernel
 from optirl_solvers.common.files import PathLike, read_arrays
 
+STATES_PER_GUIDE = 8
 BLOCK_ENTRIES = 2**20
 MOST_CHECKED = 10**12  # Multiplications spent on proving that signed factors give probabilities.
 MOST_ROWS = 2**24  # If all transitions (h, s, a, s') fit in these, a batch may be of any length.
@@ -74,86 +75,128 @@ class Factors(NamedTuple):
     signed: bool  # Whether features or mu has a negative entry.
 
 
-@kernel
+class Sampler(NamedTuple):
+    """The factors of a linear MDP, with what finds a next state in constant expected time."""
+
+    factors: Factors
+    masses: FloatArray  # (·, d): the sums of |mu|.
+    guides: IntArray  # (·, d, n): no running sum before entry k passes k / n of the mass.
+
+    @classmethod
+    def of(cls, factors: Factors) -> "Sampler":
+        """Build the guide tables (Chen and Asau, 1974)."""
+        sums = factors.cumulative
+        n_guides = 1 << (sums.shape[2] // STATES_PER_GUIDE).bit_length()  # So k / n is exact.
+        shares = np.arange(n_guides) / n_guides
+        guides = [[row[:-1].searchsorted(shares * row[-1], "right") for row in mu] for mu in sums]
+        return cls(factors, sums[:, :, -1].copy(), np.array(guides))
+
+
+class Scratch(NamedTuple):
+    """The space in which `_scatter` works, and leaves its answer."""
+
+    tally: IntArray  # (S,): the steps to each state. The caller sets it back to 0.
+    reached: IntArray  # (S,): a list of the states that got any.
+    shares: FloatArray  # (d,)
+    law: FloatArray  # (S,)
+    heads: FloatArray  # (max(S, A),), for `split`.
+
+    @classmethod
+    def of(cls, factors: Factors) -> "Scratch":
+        """Allocate it."""
+        n_states, n_actions, dim = factors.features.shape
+        tally = np.zeros(n_states, np.int64)
+        heads = np.empty(max(n_states, n_actions))
+        return cls(tally, tally.copy(), np.empty(dim), np.empty(n_states), heads)
+
+
+_exact_callee = callee_compiler()  # A seed's draws must not depend on how sums are vectorised.
+
+
+@_exact_callee
 def _draw(
-    factors: Factors, group: int, phi: FloatArray, shares: FloatArray, rng: np.random.Generator
+    model: Sampler, group: int, phi: FloatArray, shares: FloatArray, rng: np.random.Generator
 ) -> int:
     """Draw a next state from ``|φ|·|μ|``, one factor at a time, and thin that law to ``φ·μ``."""
-    mu = factors.mu[group]
+    _, mu, sums, _, signed = model.factors
     while True:
-        sums = factors.cumulative[group, pick(shares, rng.random())]
-        target = rng.random() * sums[-1]
-        state = 0
-        last = len(sums) - 1
-        while state < last:
-            middle = (state + last) // 2
-            state, last = (state, middle) if target < sums[middle] else (middle + 1, last)
-        if not factors.signed:
+        factor = pick(shares, rng.random())
+        uniform = rng.random()
+        target = uniform * model.masses[group, factor]
+        state: int = model.guides[group, factor, int(uniform * model.guides.shape[2])]
+        while state < sums.shape[2] - 1 and sums[group, factor, state] <= target:
+            state += 1
+        if not signed:
             return state
         probability = envelope = 0.0
         for i in range(len(phi)):
-            probability += phi[i] * mu[i, state]
-            envelope += abs(phi[i] * mu[i, state])
+            probability += phi[i] * mu[group, i, state]
+            envelope += abs(phi[i] * mu[group, i, state])
         if rng.random() * envelope < probability:
             return state
 
 
-@kernel
+@_exact_callee
 def _scatter(
-    factors: Factors,
+    model: Sampler,
     layer: int,
-    phi: FloatArray,
+    state: int,
+    action: int,
     pool: int | np.int64,
     rng: np.random.Generator,
-    tally: IntArray,
-    reached: IntArray,
+    space: Scratch,
 ) -> int:
-    """Send `pool` steps from one pair into `tally`, and list in `reached` the states that get any.
+    """Send `pool` steps from one pair into `space`, and return how many states they reach.
 
-    They are drawn singly or as one multinomial, whichever is less work. Returns the list's length.
+    They are drawn singly or as one multinomial, whichever is less work.
     """
-    group = min(layer, len(factors.mu) - 1)
+    tally, reached, shares, law, heads = space
+    phi = model.factors.features[state, action]
+    group = min(layer, len(model.masses) - 1)
     n_states = len(tally)
     listed = 0
-    shares = np.empty(len(phi))
     trials = 0.0  # The proposals that one draw takes, on average.
     for i in range(len(phi)):
-        shares[i] = abs(phi[i]) * factors.cumulative[group, i, -1]
+        shares[i] = abs(phi[i]) * model.masses[group, i]
         trials += shares[i]
     if pool * trials <= n_states:
         for i in range(len(phi)):
             shares[i] /= trials
         for _ in range(pool):
-            state = _draw(factors, group, phi, shares, rng)
-            if tally[state] == 0:
-                reached[listed] = state
+            successor = _draw(model, group, phi, shares, rng)
+            if tally[successor] == 0:
+                reached[listed] = successor
                 listed += 1
-            tally[state] += 1
+            tally[successor] += 1
         return listed
-    law = np.zeros(n_states)
+    law[:] = 0.0
     for i in range(len(phi)):
-        for state in range(n_states):
-            law[state] += phi[i] * factors.mu[group, i, state]
-    for state in range(n_states):
-        law[state] = max(law[state], 0.0)
-    split(rng, int(pool), law, tally)
-    for state in range(n_states):
-        if tally[state]:
-            reached[listed] = state
+        for successor in range(n_states):
+            law[successor] += phi[i] * model.factors.mu[group, i, successor]
+    for successor in range(n_states):
+        law[successor] = max(law[successor], 0.0)
+    split(rng, int(pool), law, tally, heads)
+    for successor in range(n_states):
+        if tally[successor]:
+            reached[listed] = successor
             listed += 1
     return listed
 
 
 @kernel
 def trajectories(
-    factors: Factors, policy: FloatArray, start: FloatArray, episodes: int, rng: np.random.Generator
+    model: Sampler,
+    policy: FloatArray,
+    start: FloatArray,
+    episodes: int,
+    rng: np.random.Generator,
+    space: Scratch,
 ) -> Columns:
     """Play `episodes` episodes step by step."""
-    horizon, n_states, _ = policy.shape
+    horizon = len(policy)
     columns = empty_columns(episodes * horizon)
     layers, states, actions, rewards, next_states, counts = columns
-    tally = np.zeros(n_states, np.int64)
-    reached = np.empty(n_states, np.int64)
+    paid = model.factors.rewards
     one = np.int64(1)
     for episode in range(episodes):
         state = pick(start, rng.random())
@@ -164,56 +207,59 @@ def trajectories(
             states[step] = state
             actions[step] = action
             counts[step] = 1.0
-            rewards[step] = factors.rewards[min(layer, len(factors.rewards) - 1), state, action]
-            _scatter(factors, layer, factors.features[state, action], one, rng, tally, reached)
-            state = next_states[step] = reached[0]
-            tally[state] = 0
+            rewards[step] = paid[min(layer, len(paid) - 1), state, action]
+            _scatter(model, layer, state, action, one, rng, space)
+            state = next_states[step] = space.reached[0]
+            space.tally[state] = 0
     return columns
 
 
-@kernel
-def counts(
-    factors: Factors,
+@compiler(_nrt=False)
+def _fill_counts(
+    model: Sampler,
     policy: FloatArray,
     start: FloatArray,
     episodes: int,
-    capacity: int,
     rng: np.random.Generator,
-) -> Columns:
-    """Draw the summed steps of `episodes` episodes, which must fit in `capacity` rows."""
+    space: Scratch,
+    visits: IntArray,
+    choosing: IntArray,
+    columns: Columns,
+) -> int:
+    """Draw the summed steps of `episodes` episodes into `columns`, and return the rows used.
+
+    `visits` must be zeros of shape (2, S), for this layer and the next. `choosing` has shape (A,).
+    """
     horizon, n_states, n_actions = policy.shape
-    columns = empty_columns(capacity)
     layers, states, actions, rewards, next_states, totals = columns
-    present = np.zeros(n_states, np.int64)
-    choosing = np.zeros(n_actions, np.int64)
-    tally = np.zeros(n_states, np.int64)
-    reached = np.empty(n_states, np.int64)
     used = 0
-    split(rng, episodes, start, present)
+    split(rng, episodes, start, visits[0], space.heads)
     for layer in range(horizon):
-        arriving = np.zeros(n_states, np.int64)
-        paid = factors.rewards[min(layer, len(factors.rewards) - 1)]
+        present = visits[layer % 2]
+        arriving = visits[1 - layer % 2]
+        paid = model.factors.rewards[min(layer, len(model.factors.rewards) - 1)]
         for state in range(n_states):
             if present[state] == 0:
                 continue
-            split(rng, present[state], policy[layer, state], choosing)
+            split(rng, present[state], policy[layer, state], choosing, space.heads)
+            present[state] = 0
             for action in range(n_actions):
                 if choosing[action] == 0:
                     continue
-                phi = factors.features[state, action]
-                listed = _scatter(factors, layer, phi, choosing[action], rng, tally, reached)
-                for successor in reached[:listed]:
+                for place in range(
+                    _scatter(model, layer, state, action, choosing[action], rng, space)
+                ):
+                    successor = space.reached[place]
                     layers[used] = layer
                     states[used] = state
                     actions[used] = action
                     rewards[used] = paid[state, action]
                     next_states[used] = successor
-                    totals[used] = tally[successor]
-                    arriving[successor] += tally[successor]
-                    tally[successor] = 0
+                    totals[used] = space.tally[successor]
+                    arriving[successor] += space.tally[successor]
+                    space.tally[successor] = 0
                     used += 1
-        present = arriving
-    return first_rows(columns, used)
+    return used
 
 
 def _by_layer(
@@ -433,16 +479,27 @@ class LinearMDP(TabularMDP):
     def draws_in_order(self) -> bool:
         return super().draws_in_order and not self.bernoulli
 
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler.of(self.factors)
+
     def _trajectories(self, table: FloatArray, episodes: int, rng: np.random.Generator) -> Columns:
-        columns = trajectories(self.factors, table, self.start, episodes, rng)
+        space = Scratch.of(self.factors)
+        columns = trajectories(self._sampler, table, self.start, episodes, rng, space)
         return with_bernoulli(columns, rng) if self.bernoulli else columns
 
     def _counts(self, table: FloatArray, episodes: int, rng: np.random.Generator) -> Columns:
-        rows = min(episodes * self.horizon, int(np.count_nonzero(table)) * self.n_states)
+        rows = episodes * self.horizon
+        if episodes > self.n_states**2:  # Otherwise the policy's transitions are more than that.
+            rows = min(rows, int(np.count_nonzero(table)) * self.n_states)
         checks.require_memory(
             f"The steps of {episodes:,} episodes", 6 * rows, "Draw fewer at once."
         )
-        columns = counts(self.factors, table, self.start, episodes, rows, rng)
+        columns = empty_columns(rows)
+        visits = np.zeros((2, self.n_states), np.int64)
+        spaces = Scratch.of(self.factors), visits, np.zeros(self.n_actions, np.int64)
+        used = _fill_counts(self._sampler, table, self.start, episodes, rng, *spaces, columns)
+        columns = first_rows(columns, used)
         return with_bernoulli(columns, rng) if self.bernoulli else columns
 
     def _extreme_paid(self, means: FloatArray, sign: float) -> FloatArray:

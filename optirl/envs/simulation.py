@@ -76,13 +76,14 @@ def _take(rng: np.random.Generator, pool: int, probability: float, tail: float) 
 
 
 @kernel
-def split(rng: np.random.Generator, pool: int, law: FloatArray, shares: IntArray) -> None:
-    """Fill `shares` with a multinomial draw.
+def split(
+    rng: np.random.Generator, pool: int, law: FloatArray, shares: IntArray, heads: FloatArray
+) -> None:
+    """Fill `shares` with a multinomial draw. `heads` is scratch space.
 
     Each entry is drawn against those before it, whose sum is exact where they are all 0.
     """
     head = 0.0
-    heads = np.empty(len(law))
     for index in range(len(law)):
         head = heads[index] = head + law[index]
     for index in range(len(law) - 1, -1, -1):
@@ -102,14 +103,15 @@ def counts(
     layers, states, actions, rewards, next_states, totals = columns
     present = np.zeros(n_states, np.int64)
     choosing = np.zeros(n_actions, np.int64)
-    split(rng, episodes, start, present)
+    heads = np.empty(max(n_states, n_actions))
+    split(rng, episodes, start, present, heads)
     used = 0
     for layer in range(horizon):
         arriving = np.zeros(n_states, np.int64)
         for state in range(n_states):
             if present[state] == 0:
                 continue
-            split(rng, present[state], policy[layer, state], choosing)
+            split(rng, present[state], policy[layer, state], choosing, heads)
             for action in range(n_actions):
                 pool = choosing[action]
                 entry = model.offsets[layer * model.stride + state * n_actions + action]

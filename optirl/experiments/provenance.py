@@ -107,12 +107,18 @@ def taking_turn(agent: Agent) -> Iterator[None]:
         yield
 
 
+def _draws_from_one_table(env: Any) -> bool:
+    if type(env) is LinearMDP:
+        return len(env.factors.mu) == len(env.factors.rewards) == 1
+    return type(env) is TabularMDP and env.outcomes.stride == 0
+
+
 @contextmanager
 def confirming(agent: Agent, env: Any) -> Iterator[None]:
     """Lift the caveats of the guesses that hold in `env`. Later data may come from anywhere."""
     tests = [each.data_checks for each in members(agent) if isinstance(each, OptimisticAgent)]
     for each in tests:
-        each.one_table = type(env) is TabularMDP and env.outcomes.stride == 0
+        each.one_table = _draws_from_one_table(env)
         each.by_oracle = isinstance(env, TabularMDP)
     vars(agent)["confirmed_guesses"] = confirmed_guesses(agent, env)  # Also in a frozen class.
     try:

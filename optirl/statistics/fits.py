@@ -13,6 +13,25 @@ from optirl_solvers.common.vectors import SparseRows
 MOST_EXACT_ENTRIES = 2**17  # Pairs times states, up to which the fitted transitions are formed.
 
 
+def row_norms(rows: FloatArray, form: FloatArray | None = None) -> FloatArray:
+    """Return ``sqrt(x @ form @ x)`` for each x along the last axis. By default `form` is I."""
+    if form is None:
+        return np.asarray(np.sqrt(np.einsum("...d,...d->...", rows, rows)))
+    return np.asarray(np.sqrt(np.einsum("...d,...d->...", rows @ form, rows).clip(min=0)))
+
+
+def flow_form(gram: FloatArray, next_sum: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return scales and a form with ``(x @ next_sum @ e)² <= (x @ form @ x) (scales @ e²)``.
+
+    That is Cauchy-Schwarz, and holds for any positive scales. Each state's is the usual size of the
+    flows into it, from rows x whose sum of ``x x'`` is `gram`.
+    """
+    scales = np.sqrt(np.einsum("...ds,...ds->...s", gram @ next_sum, next_sum).clip(min=0))
+    largest = scales.max(axis=-1, keepdims=True)
+    scales += np.where(largest > 0, 1e-6 * largest, 1.0)
+    return scales, next_sum / scales[..., None, :] @ next_sum.mT
+
+
 class LinearFit:
     """A regression in coordinates where its Gram matrix is the identity.
 
@@ -26,13 +45,7 @@ class LinearFit:
 
     Notes
     -----
-    A *joint* fit has one more axis on each, for the groups. It serves only the properties and
-    `centred`.
-
-    Attributes
-    ----------
-    widths : ndarray of shape (pairs,)
-        ``‖φ‖`` in the inverse Gram norm.
+    A *joint* fit has one more axis on each, for the groups. It serves only the properties.
     """
 
     def __init__(
@@ -42,7 +55,11 @@ class LinearFit:
         self.reward_sum = reward_sum
         self.next_sum = next_sum
         self.whiten = whiten
-        self.widths: FloatArray = np.sqrt(np.einsum("...d,...d->...", features, features))
+
+    @cached_property
+    def widths(self) -> FloatArray:
+        """Each pair's ``‖φ‖`` in the inverse Gram norm."""
+        return row_norms(self.features)
 
     def weights(self, values: FloatArray) -> FloatArray:
         """Return the fit to ``r + values[s']``, as weights of the features as they were given."""
@@ -55,11 +72,6 @@ class LinearFit:
     def expected(self, values: FloatArray) -> FloatArray:
         """Return the predictions of ``values[s']``, for a vector or for each column."""
         return self.features @ (self.next_sum @ values)
-
-    @property
-    def masses(self) -> FloatArray:
-        """The predictions of the constant 1."""
-        return np.asarray(self.features @ self.next_sum.sum(axis=-1, keepdims=True))[..., 0]
 
     def arrivals(self, flow: FloatArray, n_states: int) -> FloatArray:
         """Return the predicted mass of each next state, given that of each pair."""
@@ -84,20 +96,9 @@ class LinearFit:
 
     @cached_property
     def flow_norms(self) -> tuple[FloatArray, FloatArray]:
-        """Cauchy-Schwarz, with each state scaled by the usual size of the flows into it."""
-        squares = (self.features.mT @ self.features @ self.next_sum * self.next_sum).sum(axis=-2)
-        scales = np.sqrt(squares.clip(min=0))
-        largest = scales.max(axis=-1, keepdims=True)
-        scales += np.where(largest > 0, 1e-6 * largest, 1.0)
-        form = self.next_sum / scales[..., None, :] @ self.next_sum.mT
-        squares = np.einsum("...d,...d->...", self.features @ form, self.features)
-        return scales, np.sqrt(squares.clip(min=0))
-
-    def centred(self, steps: float) -> "LinearFit":
-        """Return the fit at each feature less the mean of the `steps` seen, then at that mean."""
-        mean = self.next_sum.sum(axis=-1)[..., None, :] / max(steps, 1.0)
-        features = np.concatenate([self.features - mean, mean], axis=-2)
-        return LinearFit(features, self.reward_sum, self.next_sum, self.whiten)
+        """The scales of `flow_form`, and each pair's norm in its form."""
+        scales, form = flow_form(self.features.mT @ self.features, self.next_sum)
+        return scales, row_norms(self.features, form)
 
 
 class TabularFit:

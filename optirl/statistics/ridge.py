@@ -4,6 +4,7 @@ Their size, and the cost of adding a batch, do not grow with the episodes played
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -12,15 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optirl.statistics.counts import TransitionCounts
-from optirl.statistics.fits import Fit, LinearFit, TabularFit, pair_table
+from optirl.statistics.fits import Fit, LinearFit, TabularFit, pair_table, row_norms
 from optirl.storage.archive import Stored
 from optirl.storage.state import Stateful
 from optirl.tasks.task import Task
 from optirl.tasks.transitions import Columns, Transitions
 from optirl_solvers.common import FloatArray, IntArray, checks
 from optirl_solvers.common.compile import inner_kernel, kernel, simd_kernel
-from optirl_solvers.common.vectors import SparseRows
+from optirl_solvers.common.vectors import SparseRows, row_blocks
 from optirl_solvers.programs.chain import BellmanChain, TabularChain
+
+LONG_BATCH = 1024  # Rows of a group. From here on, LAPACK is quicker than a loop over them.
+MOST_BLOCKED_FEATURES = 128  # A block must have several times as many rows.
 
 Table = TypeVar("Table", bound=NDArray[Any])
 
@@ -84,10 +88,13 @@ def _add_linear(
         layer = min(layers[row], len(by_state) - 1)
         state = states[row]
         action = actions[row]
+        count = counts[row]
+        reward = rewards[row] - shift
+        next_state = next_states[row]
         for i in range(len(scratch)):
-            weighted = counts[row] * features[state, action, i]
-            reward_sum[layer, i] += weighted * (rewards[row] - shift)
-            by_state[layer, next_states[row], i] += weighted
+            weighted = count * features[state, action, i]
+            reward_sum[layer, i] += weighted * reward
+            by_state[layer, next_state, i] += weighted
         if not len(upper):
             continue
         visits += counts[row]
@@ -189,9 +196,35 @@ class LinearStatistics(Stored):
 
     def add(self, data: Transitions, gram: bool = True) -> None:
         """Add transitions that have passed `Transitions.check`. Without `gram`, only sum."""
-        upper = self.upper if gram else self.upper[:0]
+        by_blocks = gram and self._is_long(data)
+        upper = self.upper if gram and not by_blocks else self.upper[:0]
         sums = self.reward_sum, self._by_state, self.information
         _add_linear(data.columns, self.shift, self.features, upper, *sums)
+        if by_blocks:
+            self._add_grams(data)
+
+    def _is_long(self, data: Transitions) -> bool:
+        """Say whether `_blocks` pay. The loops take each pair once, so are quick for few states."""
+        rows = min(len(data.layer) // len(self.upper), len(self.features))
+        return rows >= LONG_BATCH and self.dim <= MOST_BLOCKED_FEATURES
+
+    def _blocks(self, data: Transitions) -> Iterator[tuple[int, IntArray, FloatArray]]:
+        """Yield a group, some of its rows, and their features."""
+        table = self.features.reshape(-1, self.dim)
+        pairs = data.state * self.features.shape[1] + data.action
+        groups = np.minimum(data.layer, len(self.upper) - 1)
+        for group in range(len(self.upper)):
+            rows = np.flatnonzero(groups == group)
+            for block in row_blocks(len(rows), self.dim):
+                yield group, rows[block], table.take(pairs[rows[block]], axis=0)
+
+    def _add_grams(self, data: Transitions) -> None:
+        """Rotate in each block's triangular factor, which has the Gram matrix of its rows."""
+        for group, rows, features in self._blocks(data):
+            weighted = np.sqrt(data.count[rows, None]) * features
+            factor = np.array(np.linalg.qr(weighted, mode="r"), order="C")
+            groups = np.full(len(factor), group)
+            add_rows(groups, factor, np.ones(len(factor)), self.upper, self.information)
 
     def chain(
         self,
@@ -212,7 +245,13 @@ class LinearStatistics(Stored):
 
     def squared_widths(self, data: Transitions) -> FloatArray:
         """Return each row's ``‖φ‖²`` in its group's inverse Gram norm."""
-        return _squared_widths(data.layer, data.state, data.action, self.features, self.upper)
+        if not self._is_long(data):
+            return _squared_widths(data.layer, data.state, data.action, self.features, self.upper)
+        inverses = self._inverses()
+        squares = np.empty(len(data.layer))
+        for group, rows, features in self._blocks(data):
+            squares[rows] = row_norms(features @ inverses[group]) ** 2
+        return squares
 
     def target_sums(self, group: int, values: FloatArray) -> FloatArray:
         """Return ``Σ φ (r + values[s'])``."""
@@ -224,9 +263,10 @@ class LinearStatistics(Stored):
 
     def widths(self) -> FloatArray:
         """Return ``‖φ‖`` in each group's inverse Gram norm, of shape (groups, S, A)."""
-        whitened = self._pairs @ self._inverses()
-        squares = np.einsum("gpd,gpd->gp", whitened, whitened)
-        return np.sqrt(pair_table(squares, len(self.features)))
+        inverses = self._inverses()
+        blocks = row_blocks(len(self._pairs), len(inverses) * self.dim)
+        widths = [row_norms(self._pairs[block] @ inverses) for block in blocks]
+        return pair_table(np.concatenate(widths, axis=1), len(self.features))
 
     def _inverses(self) -> FloatArray:
         from scipy.linalg.lapack import dtrtri

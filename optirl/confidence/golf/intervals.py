@@ -15,7 +15,7 @@ from optirl.statistics.fits import Fit, LinearFit, TabularFit
 from optirl.statistics.laws import EmpiricalLaws
 from optirl.tasks.task import Task, fill_forbidden
 from optirl_solvers.common import FloatArray, IntArray
-from optirl_solvers.common.vectors import SparseRows
+from optirl_solvers.common.vectors import SparseRows, best_values
 from optirl_solvers.programs.likelihood import LikelihoodChain, greatest_means
 
 MOST_TERMS = 2**18  # Pairs times the errors that are followed. Further errors do not cancel.
@@ -107,12 +107,14 @@ def chained_intervals(
         high = np.minimum(lead + error + proved.above[pairs], upper - (centre - reach)[:, None])
 
         # V* - c lies between the greatest of `low` and of `high`, and is the state's own error.
-        centre += (high.max(axis=1) + low.max(axis=1)) / 2
-        own = np.abs(high.max(axis=1) - low.max(axis=1)) / 2
-        least = np.maximum(lower.max(axis=1), centre - reach - own).clip(max=cap)
-        most = np.minimum(upper.max(axis=1), centre + reach + own)
+        highest = best_values(high)
+        lowest = best_values(low)
+        centre += (highest + lowest) / 2
+        own = np.abs(highest - lowest) / 2
+        least = np.minimum(np.maximum(best_values(lower), centre - reach - own), cap)
+        most = np.minimum(best_values(upper), centre + reach + own)
         plain = (most > cap) | (reach + own > WIDEST_FORM * (most - least) / 2)
-        most = most.clip(max=cap)
+        most = np.minimum(most, cap)
         found.lower[layer] = np.where(plain[:, None], lower, low)
         found.upper[layer] = np.where(plain[:, None], upper, high)
         ahead = AffineForm(

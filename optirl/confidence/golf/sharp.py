@@ -7,18 +7,19 @@ radius gives intervals for V*, and those bound the noise of the layer before.
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from optirl.radii.ellipsoids import heuristic_radius, mixture_radius, residual_radius
 from optirl.radii.likelihood import heuristic_boundary
-from optirl.statistics.fits import Fit, LinearFit
+from optirl.statistics.fits import Fit, LinearFit, flow_form, row_norms
 from optirl.statistics.ridge import LinearStatistics, Residuals, TabularStatistics, residual_squares
 from optirl.tasks.task import Task
 from optirl_solvers.common import FloatArray
 from optirl_solvers.common.compile import callee_kernel, inner_kernel
-from optirl_solvers.common.vectors import SparseRows
+from optirl_solvers.common.vectors import SparseRows, row_blocks
 
 REFINEMENTS = 3  # A smaller radius bounds the residuals better, which gives a smaller radius.
 NO_MATRICES = np.empty((0, 0, 0))
@@ -93,13 +94,39 @@ class Sensitivity(NamedTuple):
     scales: FloatArray
     norms: FloatArray
 
-    @classmethod
-    def of(cls, fit: LinearFit) -> "Sensitivity":
-        """Return that of a joint fit."""
-        if fit.forms_flows:
-            nothing = np.empty((len(fit.widths), 0))
-            return cls(fit.widths, fit.masses, Matrices(fit.flow_sizes, NO_ROWS), nothing, nothing)
-        return cls(fit.widths, fit.masses, Matrices(NO_MATRICES, NO_ROWS), *fit.flow_norms)
+
+def _sensitivities(fit: LinearFit, steps: int) -> list[Sensitivity]:
+    """Return those of a joint fit about two origins: 0, and the mean feature of its `steps` steps.
+
+    Each has a row for every pair's feature less the origin, and then one for the origin.
+    """
+    groups, pairs, dim = fit.features.shape
+    total = fit.next_sum.sum(axis=2, keepdims=True)
+    origins = np.zeros((2, groups, 1, dim))
+    origins[1] = total.mT / max(steps, 1)
+    if fit.forms_flows:
+        rows = np.concatenate([fit.features - origins, origins], axis=2)
+        widths = row_norms(rows)
+        masses = (rows @ total)[..., 0]
+        flows = np.abs(rows @ fit.next_sum)
+        scales = norms = np.empty((2, groups, 0))
+    else:
+        mixed = origins.mT * (np.ones(pairs) @ fit.features)[:, None]
+        gram = (
+            fit.features.mT @ fit.features - mixed - mixed.mT + (pairs + 1) * origins.mT * origins
+        )
+        scales, form = flow_form(gram, fit.next_sum)
+        blocks = (fit.features[:, block] - origins for block in row_blocks(pairs, groups * dim))
+        sizes = [
+            (row_norms(rows), (rows @ total)[..., 0], row_norms(rows, form))
+            for rows in chain(blocks, [origins])
+        ]
+        widths, masses, norms = (np.concatenate(each, axis=2) for each in zip(*sizes, strict=True))
+        flows = np.empty((2, 0, 0, 0))
+    return [
+        Sensitivity(widths[k], masses[k], Matrices(flows[k], NO_ROWS), scales[k], norms[k])
+        for k in range(2)
+    ]
 
 
 class Regressions(NamedTuple):
@@ -115,7 +142,7 @@ class Regressions(NamedTuple):
     weighted_reward_sum: FloatArray  # The same two for the steps as `Residuals` weighs them.
     weighted_next_sum: Matrices
     plain: Sensitivity
-    centred: Sensitivity  # That of `LinearFit.centred`.
+    centred: Sensitivity  # About the mean feature: see `_sensitivities`.
     information: FloatArray
     rounding: FloatArray
     misfit: float
@@ -152,14 +179,15 @@ class Regressions(NamedTuple):
             )
         assert isinstance(weighted, LinearStatistics)
         fit = statistics.joint_fit()
+        plain, centred = _sensitivities(fit, steps)
         return cls(
             features=fit.features,
             reward_sum=fit.reward_sum,
             next_sum=Matrices(fit.next_sum, NO_ROWS),
             weighted_reward_sum=np.matvec(fit.whiten, weighted.reward_sum),
             weighted_next_sum=Matrices(fit.whiten @ weighted.next_sum, NO_ROWS),
-            plain=Sensitivity.of(fit),
-            centred=Sensitivity.of(fit.centred(steps)),
+            plain=plain,
+            centred=centred,
             information=statistics.information,
             rounding=np.hypot.reduce(np.abs(fit.whiten) @ sum_errors, axis=1),
             misfit=misfit,

@@ -7,6 +7,8 @@ import numpy as np
 from optirl_solvers.common import FloatArray, IntArray
 from optirl_solvers.common.compile import inline_kernel, kernel
 
+CACHED_ENTRIES = 2**15  # A few arrays of this size stay in a core's own cache.
+
 
 @inline_kernel
 def dot(left: FloatArray, right: FloatArray) -> float:
@@ -31,6 +33,12 @@ def best_values(table: FloatArray) -> FloatArray:
     for action in range(1, table.shape[-1]):
         np.maximum(best, table[..., action], out=best)
     return best
+
+
+def row_blocks(rows: int, width: int) -> list[slice]:
+    """Cut rows of `width` entries into blocks, which stay in the cache from pass to pass."""
+    size = max(CACHED_ENTRIES // max(width, 1), 256)
+    return [slice(first, first + size) for first in range(0, rows, size)]
 
 
 class SparseRows(NamedTuple):

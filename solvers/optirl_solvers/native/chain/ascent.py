@@ -15,6 +15,7 @@ from optirl_solvers.native.chain.whitened import Whitened, pair_dot, pull_back, 
 MAX_STEPS = 60
 MAX_SETBACKS = 3
 OVERSHOOT = 1e-4
+DIFFUSE = 1e-3  # Of a layer's weight. A state with less hardly turns the mean feature by itself.
 MODULUS = 2**31 - 1
 
 
@@ -42,7 +43,7 @@ class Climber(NamedTuple):
     shares: FloatArray  # (H, S·A): the policy from which `climb` sets out.
     occupancy: FloatArray  # (H, S)
     values: FloatArray  # (S,)
-    mean: FloatArray  # (d,)
+    center: FloatArray  # (d,)
     choices: IntArray  # (S,)
     counters: IntArray  # (2,): starts made, and the state of the generator that varies them.
     allowance: FloatArray  # (1,): the work left. Once it is spent, a climb takes one step.
@@ -99,7 +100,7 @@ def _climbs(
             if climber.allowance[0] <= 0:
                 break
             _draw_scores(chain, climber)
-        climbed = _ascend(chain, climber, stop)
+        climbed = _ascend(chain, climber, stop, draw)
         if not draw:
             return climbed
         work += climbed + 8.0 * chain.lengths.size + 10.0 * chain.reward.size
@@ -117,7 +118,7 @@ def _draw_scores(chain: Whitened, climber: Climber) -> None:
     """
     horizon, dim = chain.reward.shape
     values = climber.values
-    center = climber.mean
+    center = climber.center
     if climber.counters[0] == 0:
         for h in range(horizon):
             climber.shares[h][:] = 0.0
@@ -155,8 +156,11 @@ def _uniform(climber: Climber) -> float:
 
 
 @callee_kernel
-def _ascend(chain: Whitened, climber: Climber, stop: BoolArray) -> float:
-    """Do as `climb` says. Actions that tie share their state equally."""
+def _ascend(chain: Whitened, climber: Climber, stop: BoolArray, drawn: bool) -> float:
+    """Do as `climb` says. Actions that tie share their state equally.
+
+    A policy that was not `drawn` is greedy for an earlier point or for bounds, so nearly the best.
+    """
     shares = climber.shares
     for h in range(len(shares)):
         climber.occupancy[h][:] = 0.0
@@ -175,7 +179,7 @@ def _ascend(chain: Whitened, climber: Climber, stop: BoolArray) -> float:
     work = 0.0
     for _ in range(MAX_STEPS):
         _follow(chain, climber, step)
-        cost = _build_point(chain, climber, np.bool_(True))
+        cost = _build_point(chain, climber, np.bool_(True), np.bool_(drawn))
         work += cost
         climber.allowance[0] -= cost
         if climber.allowance[0] <= 0:
@@ -197,7 +201,10 @@ def _ascend(chain: Whitened, climber: Climber, stop: BoolArray) -> float:
 
 @callee_kernel
 def _follow(chain: Whitened, climber: Climber, step: float) -> None:
-    """Move each layer's weights by `step` towards those of the policy. Their scale is free."""
+    """Move each layer's weights by `step` towards those of the policy. Their scale is free.
+
+    Each layer's mean feature is left in ``climber.trial.moves``.
+    """
     occupancy = climber.occupancy
     reached = climber.values
     for s in range(len(reached)):
@@ -209,18 +216,19 @@ def _follow(chain: Whitened, climber: Climber, step: float) -> None:
         if total > 0:
             for s in range(len(reached)):
                 occupancy[h, s] += step * (reached[s] / total - occupancy[h, s])
-        mean_feature(chain, h, occupancy[h], climber.shares[h], climber.mean)
-        push_forward(chain, h, climber.mean, reached)
+        mean = climber.trial.moves[h]
+        mean_feature(chain, h, occupancy[h], climber.shares[h], mean)
+        push_forward(chain, h, mean, reached)
 
 
 @inner_kernel
 def complete_point(chain: Whitened, climber: Climber) -> None:
     """Build ``climber.trial`` from its moves, and keep it if it is best."""
-    _build_point(chain, climber, np.bool_(False))
+    _build_point(chain, climber, np.bool_(False), np.bool_(False))
 
 
 @callee_kernel
-def _build_point(chain: Whitened, climber: Climber, respond: np.bool_) -> float:
+def _build_point(chain: Whitened, climber: Climber, respond: np.bool_, drawn: np.bool_) -> float:
     """Build ``climber.trial`` from the last layer up, keep it if it is best, and return the work.
 
     Its moves are the best response to the occupancy if `respond` is set, and otherwise stay.
@@ -229,31 +237,24 @@ def _build_point(chain: Whitened, climber: Climber, respond: np.bool_) -> float:
     trial = climber.trial
     best = climber.best
     values = climber.values
-    mean = climber.mean
+    center = climber.center
     values[:] = 0.0
     sweeps = 0
+    per_pair: float = 2.5 + 0.15 * chain.features.shape[2]
+    last = climber.allowance[0] <= 4 * per_pair * chain.lengths.size
     for h in range(horizon - 1, -1, -1):
         weights = trial.weights[h]
-        fits = trial.fits[h]
-        pull_back(chain, h, values, weights)
-        for pair in range(len(fits)):
-            fits[pair] = pair_dot(chain, h, pair, weights)
+        pull_back(chain, h, values, center)
         if respond:
-            occupancy = climber.occupancy[h]
-            shares = climber.shares[h]
-            choose(chain, h, occupancy, fits, shares, climber.choices, mean)
-            length, count = balance(chain, h, occupancy, fits, climber.choices, shares, mean)
-            sweeps += count
-            # Inside the ball, aim a little past the ceiling so as not to stop just short of it.
-            length = max(np.sqrt(dot(mean, mean)), (1 - OVERSHOOT) * length)
-            for i in range(dim):
-                trial.moves[h, i] = mean[i] / length if length > 0 else 0.0
+            sweeps += _respond(chain, climber, h, last, drawn)
         for i in range(dim):
-            weights[i] += chain.radius[h] * trial.moves[h, i]
+            weights[i] = center[i] + chain.radius[h] * trial.moves[h, i]
         for s in range(len(values)):
             value = chain.floor
             for pair in range(s * chain.n_actions, (s + 1) * chain.n_actions):
                 value = max(value, pair_dot(chain, h, pair, weights))
+                if last or not respond:
+                    trial.fits[h, pair] = pair_dot(chain, h, pair, center)
             values[s] = min(value, chain.ceiling)
     trial.value[0] = dot(chain.start, values)
     if trial.value[0] > best.value[0]:
@@ -264,5 +265,34 @@ def _build_point(chain: Whitened, climber: Climber, respond: np.bool_) -> float:
                 best.weights[h, i] = trial.weights[h, i]
             for pair in range(best.fits.shape[1]):
                 best.fits[h, pair] = trial.fits[h, pair]
-    per_pair: float = 2.5 + 0.15 * chain.features.shape[2]
     return float(per_pair * (4 * chain.lengths.size + sweeps * len(values)) + 150 * horizon)
+
+
+@callee_kernel
+def _respond(chain: Whitened, climber: Climber, h: int, last: np.bool_, drawn: np.bool_) -> int:
+    """Turn a layer's mean feature into its move about ``climber.center``. Return the sweeps made.
+
+    The `last` step that the allowance pays for leaves no policy for another. So it skips the states
+    with no weight, and keeps a policy that was not `drawn` where all weights are `DIFFUSE`.
+    """
+    occupancy = climber.occupancy[h]
+    shares = climber.shares[h]
+    fits = climber.trial.fits[h]
+    mean = climber.trial.moves[h]
+    improve = drawn or not last
+    for weight in occupancy:
+        improve |= abs(weight) > DIFFUSE
+    length = 0.0
+    sweeps = 0
+    if improve:
+        for s in range(len(occupancy)):
+            if occupancy[s] != 0 or not last:
+                for pair in range(s * chain.n_actions, (s + 1) * chain.n_actions):
+                    fits[pair] = pair_dot(chain, h, pair, climber.center)
+        choose(chain, h, occupancy, fits, shares, climber.choices, mean, last)
+        length, sweeps = balance(chain, h, occupancy, fits, climber.choices, shares, mean)
+    # Inside the ball, aim a little past the ceiling so as not to stop just short of it.
+    length = max(np.sqrt(dot(mean, mean)), (1 - OVERSHOOT) * length)
+    for i in range(len(mean)):
+        mean[i] = mean[i] / length if length > 0 else 0.0
+    return sweeps

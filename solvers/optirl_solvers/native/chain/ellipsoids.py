@@ -16,6 +16,7 @@ import numpy as np
 
 from optirl_solvers.common import BoolArray, FloatArray
 from optirl_solvers.common.blas import one_thread
+from optirl_solvers.common.vectors import row_blocks
 from optirl_solvers.native.chain.ascent import Point
 from optirl_solvers.native.chain.intervals import OVERFLOW, Intervals, bound_states
 from optirl_solvers.native.chain.whitened import Budget, Whitened
@@ -45,6 +46,18 @@ class Options(NamedTuple):
     fixed: BoolArray
     drop: FloatArray
     lifted: BoolArray  # (S,)
+
+    def of_states(self, states: slice) -> "Options":
+        """Return a view of some states' options."""
+        return Options(
+            self.reference[states],
+            self.leads[:, states],
+            self.reach[states],
+            self.open[:, states],
+            self.fixed[:, states],
+            self.drop[states],
+            self.lifted[states],
+        )
 
 
 def list_options(
@@ -226,7 +239,7 @@ class Ellipsoids:
         self._budget = budget
         self._prices: list[FloatArray] = []  # Entry h is for layer h - 1; the start's price is 1.
         self._cross: list[FloatArray] = []  # The moments between entries h and h + 1.
-        self._multipliers: dict[int, Multipliers] = {}
+        self._multipliers: dict[tuple[int, int], Multipliers] = {}  # By layer and first state.
         self._responses: list[BestResponse] = []
         self.upper = np.inf
         self.sweeps = 0
@@ -289,8 +302,7 @@ class Ellipsoids:
         to_states = np.hstack([to_states, to_lift])
         typical = np.append(typical, _sizes(to_lift, prices))
         weights = to_states.T @ (self._cross[h][1:] @ to_move)
-        self._multipliers[h] = tuned(options, weights, typical, moves, self._multipliers.get(h))
-        form, slope, curvature = quadratic(options, self._multipliers[h], typical)
+        form, slope, curvature = self._quadratic(h, options, weights, typical, moves)
 
         linear = np.vstack([form[0], to_states @ slope])
         bend, basis = np.linalg.eigh(form[1:, 1:])
@@ -302,6 +314,20 @@ class Ellipsoids:
         shape = best[1:, 1:] + to_states * curvature @ to_states.T
         return Enclosure(linear[1:, 0] + best[1:, 0], shape, size * (1 + 1e-9))
 
+    def _quadratic(
+        self, h: int, options: Options, weights: FloatArray, typical: FloatArray, moves: FloatArray
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Tune a layer's multipliers and return their `quadratic`, by blocks of states."""
+        parts = []
+        for states in row_blocks(len(typical), len(moves)):
+            some = options.of_states(states)
+            last = self._multipliers.get((h, states.start))
+            found = tuned(some, weights[states], typical[states], moves, last)
+            self._multipliers[h, states.start] = found
+            parts.append(quadratic(some, found, typical[states]))
+        forms, slopes, curvatures = zip(*parts, strict=True)
+        return np.sum(forms, axis=0), np.concatenate(slopes), np.concatenate(curvatures)
+
     def _action_values(
         self, h: int, center: FloatArray, axes: FloatArray, fit_shares: FloatArray
     ) -> FloatArray:
@@ -310,11 +336,15 @@ class Ellipsoids:
         bounds = self._bounds
         features = chain.layer(h)[0].reshape(-1, chain.n_actions, len(center)).transpose(1, 0, 2)
         values = np.zeros(np.add(features.shape, 1))
-        actions = np.matmul(features, np.column_stack([center, axes]), out=values[:-1, :-1])
-        fits = actions[:, :, 0].T.ravel()
-        reach = np.sqrt(actions**2 @ np.append(0.0, fit_shares)).T.ravel()
-        np.maximum(bounds.fit_low[h], fits - reach, out=bounds.fit_low[h])
-        np.minimum(bounds.fit_high[h], fits + reach, out=bounds.fit_high[h])
+        to_values = np.column_stack([center, axes])
+        shares = np.append(0.0, fit_shares)
+        fits, reach = np.empty((2, len(chain.start), chain.n_actions))
+        for states in row_blocks(len(fits), chain.n_actions * len(center)):
+            actions = np.matmul(features[:, states], to_values, out=values[:-1, :-1][:, states])
+            fits[states] = actions[:, :, 0].T
+            reach[states] = np.sqrt(actions**2 @ shares).T
+        np.maximum(bounds.fit_low[h], (fits - reach).ravel(), out=bounds.fit_low[h])
+        np.minimum(bounds.fit_high[h], (fits + reach).ravel(), out=bounds.fit_high[h])
         bound_states(chain, bounds, h)
         return values
 

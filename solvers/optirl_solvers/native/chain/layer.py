@@ -56,8 +56,12 @@ def choose(
     shares: FloatArray,
     choices: IntArray,
     mean: FloatArray,
+    weighted_only: np.bool_,
 ) -> None:
-    """Give each state in turn its best choice, with the others held at their `shares`."""
+    """Give each state in turn its best choice, with the others held at their `shares`.
+
+    With `weighted_only`, a state with no weight is `CLIPPED`, and its `fits` are not read.
+    """
     radius = chain.radius[h]
     n_actions = chain.n_actions
     mean_feature(chain, h, weights, shares, mean)
@@ -65,6 +69,9 @@ def choose(
     for s in range(len(weights)):
         x = weights[s]
         first = s * n_actions
+        if x == 0 and weighted_only:
+            choices[s] = CLIPPED
+            continue
         if x <= 0:
             best = -np.inf
             pull = radius / np.sqrt(square) if square > 0 else 0.0

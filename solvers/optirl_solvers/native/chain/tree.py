@@ -234,7 +234,7 @@ def enter(chain: Whitened, bounds: Intervals, guide: FloatArray, tree: Tree, h: 
     weights = tree.weights[h]
     choices = tree.choices[h]
     tree.shares[:] = 0.0
-    choose(chain, h, weights, guide[h], tree.shares, choices, tree.mean)
+    choose(chain, h, weights, guide[h], tree.shares, choices, tree.mean, np.bool_(False))
     for s in range(len(weights)):
         if weights[s] < 0:  # Only the option below the ceiling has shares to find.
             choices[s] = max(choices[s], 0)
