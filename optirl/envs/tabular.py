@@ -18,6 +18,7 @@ from optirl.tasks.task import MAX_EPISODES, Task, episode_length, playable, step
 from optirl.tasks.transitions import Columns, Transitions
 from optirl_solvers.common import FloatArray, InputError, IntArray, checks
 from optirl_solvers.common.files import PathLike, read_arrays
+from optirl_solvers.common.vectors import best_values
 
 ReturnRange = ArrayLike | Literal["tight"] | None
 PASSES = 3  # With no horizon, the tail after this many episodes' steps is below rounding.
@@ -260,7 +261,9 @@ class TabularMDP(EpisodicEnvironment):
         least = self._extreme_rewards()[0]
         for layer in self._layers_backwards():
             best = self._best_outcomes(layer, sign, task.discount * best)
-            padded = max(padded, best.max() + least * (task.steps_left[0] - task.steps_left[layer]))
+            if task.discount < 1:
+                lacking = task.steps_left[0] - task.steps_left[layer]
+                padded = max(padded, best.max() + least * lacking)
         if task.discount == 1:
             return sign * float(best[self.start > 0].max())
         return 0.0 + sign * float(best.max() if sign < 0 or task.stationary else padded)
@@ -288,8 +291,8 @@ class TabularMDP(EpisodicEnvironment):
         table = np.empty((self.horizon, self.n_states, self.n_actions))
         values = np.zeros(self.n_states)
         for layer in self._layers_backwards():
-            table[layer] = self.backup(layer, values)
-            values = table[layer].max(axis=1)
+            table[layer] = self._backup(layer, self.task.discount * values)
+            values = best_values(table[layer])
         return at_every_layer(table[0], self.horizon) if self.task.infinite else table
 
     @property

@@ -15,6 +15,9 @@ _BETS = 0.9 * 2.0 ** (1 - _RANKS)
 _LOG_WEIGHTS = -np.log(_RANKS * (_RANKS + 1.0))
 # ψ(λ) = -ln(1 - λ) - λ is at most this, which does not cancel for small λ.
 _PSI = np.minimum(_BETS**2 / 2 + _BETS**3 / (3 * (1 - _BETS)), -np.log1p(-_BETS) - _BETS + 1e-15)
+# For each bet, the factors of Q / R², of variance / R², of ln(1/δ) and of 1 in its bound over R.
+_TERMS = np.column_stack([_PSI, (_BETS + 2 * _PSI) ** 2 / 2, np.ones(len(_BETS)), -_LOG_WEIGHTS])
+_TERMS /= _BETS[:, None]
 
 
 def bernstein_deviation(squares: float, span: float, delta: float, variance: float = 0.0) -> float:
@@ -30,9 +33,8 @@ def bernstein_deviation(squares: float, span: float, delta: float, variance: flo
     """
     if span == 0:
         return 0.0
-    log_term = -math.log(delta) - _LOG_WEIGHTS
-    log_term += (_BETS + 2 * _PSI) ** 2 / 2 * (variance / span / span)
-    return span * float(((_PSI * (squares / span / span) + log_term) / _BETS).min())
+    bounds = _TERMS.dot((squares / span / span, variance / span / span, -math.log(delta), 1.0))
+    return span * float(bounds[bounds.argmin()])  # A run asks often, and `min` takes longer.
 
 
 def mean_deviation(draws: Draws, noise: float, delta: float) -> Draws:

@@ -90,7 +90,10 @@ def action_probabilities(policy: Policy, horizon: int, n_states: int, n_actions:
     if table.shape == ((n_states,) if table.dtype.kind in "iu" else (n_states, n_actions)):
         table = at_every_layer(table, horizon)
     if table.shape == shape and table.dtype.kind in "iu":
-        probabilities, valid = _one_hot(np.ascontiguousarray(table, dtype=np.int64), n_actions)
+        actions = np.ascontiguousarray(table, dtype=np.int64)
+        # Plans' tables are read-only, and numba would compile again for a writable one.
+        fixed = read_only(actions) if actions.flags.writeable else actions
+        probabilities, valid = _one_hot(fixed, n_actions)
     else:
         probabilities = checks.finite_array("policy", table).copy()
         valid = bool(

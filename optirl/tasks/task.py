@@ -251,13 +251,13 @@ class Task:
         """The length of `return_range`, which is the most that an episode can lose."""
         return self.return_range[1] - self.return_range[0]
 
-    @property
+    @cached_property
     def possible_rewards(self) -> tuple[float, float]:
         """The range that no reward leaves: that of the means, widened by the noise."""
         low, high = self.reward_range
         return low - MOST_DEVIATIONS * self.noise, high + MOST_DEVIATIONS * self.noise
 
-    @property
+    @cached_property
     def return_noise(self) -> float:
         """The sub-Gaussian constant of a return about the total of its steps' means."""
         return self.noise * math.sqrt(self.step_weights @ self.step_weights)

@@ -83,7 +83,7 @@ class BernsteinSet(BonusSet):
 
     def stale(self) -> bool:
         """Say whether some pair's visits have more than doubled since the plan."""
-        return bool((self.counts.visits > 2 * self.planned_visits).any())
+        return bool(np.count_nonzero(self.counts.visits > 2 * self.planned_visits))
 
 
 @inner_kernel

@@ -252,7 +252,8 @@ class EllipticalSet(BonusSet):
 
     def stale(self) -> bool:
         """Say whether some pair's squared width has shrunk by more than `precision_growth`."""
-        return bool((self.planned_leverages > self.precision_growth * self.leverages()).any())
+        shrunk = self.planned_leverages > self.precision_growth * self.leverages()
+        return bool(np.count_nonzero(shrunk))
 
 
 class OneHotSet(EllipticalSet):

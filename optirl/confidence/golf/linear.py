@@ -47,7 +47,6 @@ from optirl.tasks.task import EPSILON, Task, Units, rounding_caveats
 from optirl.tasks.transitions import Transitions
 from optirl_solvers.backends.base import Backend
 from optirl_solvers.common import FloatArray, InputError, IntArray, checks
-from optirl_solvers.common.compile import kernel
 from optirl_solvers.programs.base import Encoding, Program
 from optirl_solvers.programs.chain import BellmanChain, TabularChain
 from optirl_solvers.solution import Solution
@@ -188,19 +187,6 @@ class RidgeChainSet(ProgramSet):
             upper_bound=solution.upper_bound + offset,
             hypothesis=point,
         )
-
-
-@kernel
-def _tied(values: FloatArray, cap: float) -> bool:
-    """Say whether some state has two actions at the cap, for values of shape (H, S, A)."""
-    for layer in values:
-        for row in layer:
-            capped = 0
-            for value in row:
-                capped += value >= cap
-            if capped > 1:
-                return True
-    return False
 
 
 def _holds_every_backup(linear: LinearClass, task: Task) -> bool:
@@ -493,13 +479,13 @@ class ChainSet(RidgeChainSet):
             upper_bound = max(min(upper_bound, self.proved[1]), plan.value)
         elif solution.value < NEAR_CAP * self.units.value_bound:
             self.proved = self.episodes, upper_bound
-        return replace(plan, upper_bound=upper_bound)
+        return plan if upper_bound == plan.upper_bound else replace(plan, upper_bound=upper_bound)
 
     def greedy_policy(self, program: BellmanChain, point: FloatArray) -> Policy:
         """Return the best actions. Of several that reach V_max, take the one least known."""
         values = program.action_values(point)
         cap = self.units.value_bound
-        if self.settle_ties and _tied(values, cap):
+        if self.settle_ties and values.max() >= cap:
             values = np.where(values >= cap, cap + cap * self.statistics.widths(), values)
         actions: IntArray = values.argmax(axis=2)
         return self._stationary(actions) if self.task.infinite else actions
