@@ -84,7 +84,7 @@ class Sampler(NamedTuple):
 
     @classmethod
     def of(cls, factors: Factors) -> "Sampler":
-        """Build the guide tables (Chen and Asau, 1974)."""
+        """Build guides from which a draw passes at most `STATES_PER_GUIDE` states, on average."""
         sums = factors.cumulative
         n_guides = 1 << (sums.shape[2] // STATES_PER_GUIDE).bit_length()  # So k / n is exact.
         shares = np.arange(n_guides) / n_guides
@@ -246,9 +246,8 @@ def _fill_counts(
             for action in range(n_actions):
                 if choosing[action] == 0:
                     continue
-                for place in range(
-                    _scatter(model, layer, state, action, choosing[action], rng, space)
-                ):
+                listed = _scatter(model, layer, state, action, choosing[action], rng, space)
+                for place in range(listed):
                     successor = space.reached[place]
                     layers[used] = layer
                     states[used] = state
