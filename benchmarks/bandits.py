@@ -4,7 +4,8 @@ The libraries are contextualbandits, MABWiser, bayesianbandits, River and coba. 
 through its public methods, with validation. Times are CPU time on one thread. The NumPy loops keep
 one ellipsoid, where the default set fits five to eight. At (128, 200) the library's batches are
 sensitive to load: on an idle machine their ratio has been as low as 1.8. These tables depend on the
-processor too: [linear_rounds](#linear_rounds) has the less favourable case for shared weights.
+processor too: [linear_rounds](#linear_rounds) has the less favourable case for shared weights. The
+agents also test their assumptions, which adds about 15% to a round of `KernelUCB` on fixed arms.
 
 Usage: bandits.py [online] [batch] [kernel] [fixed] [long], with requirements-bandits.txt installed.
 """
