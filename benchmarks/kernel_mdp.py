@@ -1,9 +1,9 @@
 """`auto` with a kernel class, on an MDP whose chances are Matérn functions of a real state.
 
 There are 3 actions and 5 steps, and the class has the true kernel and a norm bound of 12. Each run
-has 10⁴ episodes. The constants of the guide and of surveys were chosen on instance 0, with other
-seeds than these. Regret and its bound are shares of uniform play's regret, which is smaller on the
-other instances. The times include the exact regret's. A `proof_budget` of 0 buys no survey.
+has 10⁴ episodes. The constants of the guide and of surveys were chosen on instances 0 to 3, with
+other seeds than these. Regret and its bound are shares of uniform play's regret. The times include
+the exact regret's. A `proof_budget` of 0 buys no survey.
 """
 
 import time
@@ -23,7 +23,7 @@ GRID = (np.arange(400)[:, None] + 0.5) / 400
 HORIZON = 5
 EPISODES = 10**4
 FIRST_SEED = 100
-CASES = [(0, None, 10), (0, 0.0, 2), (1, None, 2), (2, None, 2), (3, None, 2)]
+CASES = [(0, None, 10), (0, 0.0, 2), *((instance, None, 2) for instance in range(1, 7))]
 
 
 class TwoHalves(optirl.EpisodicEnvironment):

@@ -24,7 +24,7 @@ from optirl_solvers.common import FloatArray, IntArray, checks
 
 BATCHES = 80
 GAP_FLOOR = 2.0  # Of the mean gap. It is added to each, as a small one may be a wrong guess.
-SMOOTHING = 3.0  # Times the bound's ridge, in the deviations that rank the pairs.
+SMOOTHING = 0.5  # Times the bound's ridge, in the deviations that rank the pairs.
 STAKE = 3.0
 GREEDY = -1
 
