@@ -193,7 +193,7 @@ def plot(program, longest_scip):
     for number, (label, runs) in enumerate(series.items()):
         shares = [100 * gap_share(program, run.solution, best) for run in runs]
         seconds = [run.seconds for run in runs]
-        ax.loglog(seconds, shares, marker="o", label=label, **series_style(number))
+        ax.loglog(seconds, shares, label=label, **series_style(number))
     ax.set(xlabel="seconds", ylabel="certified gap, % of the bonus")
     ax.set_ylim(top=200)
     ax.set_title(f"(S, A, H, d) = ({describe(program)})", fontsize="medium")
