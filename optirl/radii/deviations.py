@@ -34,7 +34,7 @@ def bernstein_deviation(squares: float, span: float, delta: float, variance: flo
     if span == 0:
         return 0.0
     bounds = _TERMS.dot((squares / span / span, variance / span / span, -math.log(delta), 1.0))
-    return span * float(bounds[bounds.argmin()])  # A run asks often, and `min` takes longer.
+    return span * float(bounds.min())
 
 
 def mean_deviation(draws: Draws, noise: float, delta: float) -> Draws:

@@ -45,7 +45,7 @@ class LinearFit:
 
     Notes
     -----
-    A *joint* fit has one more axis on each, for the groups. It serves only the properties.
+    A *joint* fit has one more axis on each, for the groups. It serves only `forms_flows`.
     """
 
     def __init__(

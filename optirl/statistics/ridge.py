@@ -5,6 +5,7 @@ Their size, and the cost of adding a batch, do not grow with the episodes played
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -463,8 +464,7 @@ class Residuals(Stateful):
 
     def add(self, data: Transitions, weights: FloatArray) -> None:
         """Add rows, each with the total weight of its steps."""
-        # A count of 0 would mark a free slot.
-        weighted = Transitions(data.episodes, *data.columns[:-1], weights + 1e-300)
+        weighted = replace(data, count=weights + 1e-300)  # A count of 0 would mark a free slot.
         if isinstance(self.sums, LinearStatistics):
             self.sums.add(weighted, gram=False)
         else:

@@ -92,8 +92,7 @@ def action_probabilities(policy: Policy, horizon: int, n_states: int, n_actions:
     if table.shape == shape and table.dtype.kind in "iu":
         actions = np.ascontiguousarray(table, dtype=np.int64)
         # Plans' tables are read-only, and numba would compile again for a writable one.
-        fixed = read_only(actions) if actions.flags.writeable else actions
-        probabilities, valid = _one_hot(fixed, n_actions)
+        probabilities, valid = _one_hot(read_only(actions), n_actions)
     else:
         probabilities = checks.finite_array("policy", table).copy()
         valid = bool(

@@ -83,7 +83,7 @@ class BernsteinSet(BonusSet):
 
     def stale(self) -> bool:
         """Say whether some pair's visits have more than doubled since the plan."""
-        return bool(np.count_nonzero(self.counts.visits > 2 * self.planned_visits))
+        return bool((self.counts.visits > 2 * self.planned_visits).any())
 
 
 @inner_kernel

@@ -252,8 +252,7 @@ class EllipticalSet(BonusSet):
 
     def stale(self) -> bool:
         """Say whether some pair's squared width has shrunk by more than `precision_growth`."""
-        shrunk = self.planned_leverages > self.precision_growth * self.leverages()
-        return bool(np.count_nonzero(shrunk))
+        return bool((self.planned_leverages > self.precision_growth * self.leverages()).any())
 
 
 class OneHotSet(EllipticalSet):

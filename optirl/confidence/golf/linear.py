@@ -479,7 +479,7 @@ class ChainSet(RidgeChainSet):
             upper_bound = max(min(upper_bound, self.proved[1]), plan.value)
         elif solution.value < NEAR_CAP * self.units.value_bound:
             self.proved = self.episodes, upper_bound
-        return plan if upper_bound == plan.upper_bound else replace(plan, upper_bound=upper_bound)
+        return replace(plan, upper_bound=upper_bound)
 
     def greedy_policy(self, program: BellmanChain, point: FloatArray) -> Policy:
         """Return the best actions. Of several that reach V_max, take the one least known."""
