@@ -95,6 +95,18 @@ def test_the_bound_is_just_above_the_optimal_value(discount, random_start):
     assert 0 <= found - (0.8 * discount + 0.1 * random_start) <= 0.15
 
 
+@pytest.mark.parametrize(("norm_bound", "radius"), [(0.6, 0.0), (0.01, 0.6)])
+def test_a_state_far_from_the_net_may_pay_what_the_class_allows(norm_bound, radius, monkeypatch):
+    """Half the starts are state 1, where the action that is never taken may pay 0.6."""
+    monkeypatch.setattr("optirl.confidence.survey.MOST_CENTRES", 1)
+    states = np.arange(4000)[:, None] % 2
+    actions = np.random.default_rng(0).integers(2, size=states.shape) * (1 - states)
+    episodes = Episodes(1.0 * states[:, :, None], actions, np.zeros(states.shape))
+    task = optirl.Task(horizon=1, n_actions=2, reward_range=(0, 1))
+    functions = optirl.KernelClass(RBF(0.1), norm_bound, n_actions=2, radius=radius)
+    assert survey_upper_bound(task, functions, episodes, no_guess, 50.0, 0.5) >= 0.3
+
+
 def test_the_bound_follows_the_units_of_rewards_and_states():
     episodes = fork(500, np.zeros(500))
     bounds = []

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,6 +73,12 @@ def test_episodes_of_another_policy_end_a_survey_unless_marked(begun, on_policy)
     data = Ramp().sample_trajectories(lambda layer, states: 1 - policy(layer, states), 2, rng)
     agent.observe(data, on_policy)
     assert agent.survey is None if on_policy else agent.survey.episodes == played
+
+
+@pytest.mark.parametrize(("start", "unused"), [(np.zeros(1), 4 / 15), (None, 2 / 15)])
+def test_all_surveys_together_take_only_the_unused_part_of_delta(start, unused):
+    agent = optirl.auto(replace(Ramp.task, start=start), FUNCTIONS, delta=0.1)
+    assert sum(map(agent._delta, range(1, 50))) == pytest.approx(0.1 * unused)
 
 
 def test_steps_in_another_order_are_not_taken_for_episodes():
