@@ -3,9 +3,9 @@
 Each figure is the mean over five seeds of the least of three runs, with compiled code loaded.
 """
 
-import time
+from functools import partial
 
-from harness import print_table
+from harness import cpu_time, print_table
 
 import optirl
 
@@ -20,16 +20,10 @@ RUNS = (
 EPISODES = (100, 1_000, 10_000)
 
 
-def milliseconds(env: str, agent: str, episodes: int, seed: int) -> float:
-    """Return the CPU time of one run."""
-    began = time.process_time()
-    optirl.run(env, agent, episodes, seed=seed)
-    return 1000 * (time.process_time() - began)
-
-
 def typical(env: str, agent: str, episodes: int) -> float:
-    """Return the mean over seeds of the least time."""
-    return sum(min(milliseconds(env, agent, episodes, s) for _ in range(3)) for s in range(5)) / 5
+    """Return the mean over seeds of the least time, in milliseconds."""
+    seconds = [cpu_time(partial(optirl.run, env, agent, episodes, seed=seed)) for seed in range(5)]
+    return 1000 * sum(seconds) / len(seconds)
 
 
 if __name__ == "__main__":
